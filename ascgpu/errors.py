@@ -1,0 +1,23 @@
+"""Errors that users can put right. Commands print these without a traceback."""
+
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake in settings or data. The message says what to do."""
+
+
+class BadFile(UserError):
+    """One recording cannot be used. The message is the cause; the caller knows the name."""
+
+
+def listing(names: Iterable[object], most: int = 5) -> str:
+    """The first few names, and a count of the rest."""
+    every = [str(name) for name in names]
+    rest = f" and {len(every) - most} more" if len(every) > most else ""
+    return ", ".join(every[:most]) + rest
+
+
+def bad_files(failures: dict[str, str]) -> str:
+    lines = "".join(f"\n  {name} {cause}" for name, cause in sorted(failures.items()))
+    return f"{len(failures)} file(s) cannot be used:{lines}"

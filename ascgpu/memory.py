@@ -1,0 +1,64 @@
+"""Where large arrays live: on the GPU, in memory, or in a file that the system pages in."""
+
+import math
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ascgpu.files import require_space
+
+# A run holds at most three large arrays: the features, a fold's scaled copy, and its subclasses.
+LARGE_ARRAYS = 3
+
+
+@dataclass(frozen=True)
+class Budget:
+    host_gb: float = 3.0
+    gpu_gb: float | None = None  # None: what is free
+    spill_dir: Path | None = None  # None: the system's temporary folder
+
+    def fits(self, size: int, device: torch.device) -> bool:
+        if device.type == "cpu":
+            limit = self.host_gb * 1e9
+        else:
+            limit = self.gpu_gb * 1e9 if self.gpu_gb else 0.8 * torch.cuda.mem_get_info(device)[0]
+        return size * LARGE_ARRAYS <= limit
+
+
+_budgets = [Budget()]
+
+
+@contextmanager
+def limited_to(budget: Budget) -> Iterator[None]:
+    _budgets.append(budget)
+    try:
+        yield
+    finally:
+        _budgets.pop()
+
+
+def fits(size: int, device: torch.device) -> bool:
+    """Whether an array of `size` bytes is within the budget there."""
+    return _budgets[-1].fits(size, device)
+
+
+def allocate(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """An empty float32 array, as near to `device` as the budget allows."""
+    size = 4 * math.prod(shape)
+    if device.type != "cpu" and fits(size, device):
+        return torch.empty(shape, dtype=torch.float32, device=device)
+    if fits(size, torch.device("cpu")):
+        return torch.from_numpy(np.empty(shape, np.float32))  # NumPy asks for huge pages
+    folder = _budgets[-1].spill_dir or Path(tempfile.gettempdir())
+    require_space(folder, size)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        if hasattr(os, "posix_fallocate"):  # else a disk that fills later kills the process
+            os.posix_fallocate(file.fileno(), 0, size)
+        return torch.from_numpy(np.memmap(file, np.float32, "w+", shape=shape))

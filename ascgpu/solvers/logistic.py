@@ -1,0 +1,54 @@
+"""Multi-class logistic fusion as FoCal defines it: one weight a system, one offset a class."""
+
+import torch
+from torch import Tensor
+
+from ascgpu.parallel import serial_ops
+
+
+@serial_ops()
+def fit_fusion(
+    scores: Tensor, labels: Tensor, *, ridge: float = 1e-4, offsets: bool = True
+) -> tuple[Tensor, Tensor]:
+    """Weights [S] and offsets [C] for scores [S, N, C], by Newton's method.
+
+    Minimises the cross-entropy of Σ weight·score + offset, with classes weighted equally, plus
+    ridge/2 · (Σ (weight·scale)² + Σ offset²). A system's scale is the root mean square of its
+    scores about each trial's mean, so the ridge does not depend on units.
+    """
+    systems, _, classes = scores.shape
+    scores = scores.double() - scores.double().mean(2, keepdim=True)
+    scales = scores.square().mean((1, 2)).sqrt().clamp(min=1e-12)
+    scores = scores / scales[:, None, None]
+    truth = torch.nn.functional.one_hot(labels, classes).double()
+    sizes = truth.sum(0)
+    trials = 1 / (sizes[labels] * (sizes > 0).sum())
+    free = torch.cat([torch.ones_like(scales), (sizes > 0).double() * offsets])
+
+    def log_posteriors(theta: Tensor) -> Tensor:
+        return (torch.tensordot(theta[:systems], scores, 1) + theta[systems:]).log_softmax(1)
+
+    def loss(theta: Tensor) -> Tensor:
+        return 0.5 * ridge * theta @ theta - trials @ (log_posteriors(theta) * truth).sum(1)
+
+    theta = torch.zeros_like(free)
+    for _ in range(100):
+        posteriors = log_posteriors(theta).exp()
+        errors, weighted = trials[:, None] * (posteriors - truth), trials[:, None] * posteriors
+        gradient = torch.cat([(scores * errors).sum((1, 2)), errors.sum(0)]) * free + ridge * theta
+        about = scores - (scores * posteriors).sum(2, keepdim=True)
+        cross = (about * weighted).sum(1)  # [S, C]
+        top = torch.cat([(about * weighted).flatten(1) @ about.flatten(1).T, cross], 1)
+        bottom = torch.cat([cross.T, weighted.sum(0).diag() - weighted.T @ posteriors], 1)
+        hessian = torch.cat([top, bottom]) * free * free[:, None]
+        hessian.diagonal().add_(max(ridge, 1e-12))
+        step = torch.linalg.solve(hessian, gradient)
+        if gradient @ step < 1e-14:
+            break
+        before = loss(theta)
+        for _ in range(40):
+            if loss(theta - step) <= before:
+                break
+            step /= 2
+        theta = theta - step
+    return theta[:systems] / scales, theta[systems:]

@@ -1,0 +1,83 @@
+"""Samples of each problem's frames, and k-means++ starts drawn from them.
+
+Every problem uses the same random numbers, so its place in a batch does not matter.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ascgpu.frames import Frames
+from ascgpu.parallel import each
+
+_TRIALS = 4  # candidates for each new centre; the one that lowers the inertia most is kept
+
+
+def sample(frames: Frames, sizes: np.ndarray, seed: int, device: torch.device) -> Frames:
+    """`sizes[p]` frames of each sequence, one at random from each of as many equal stretches."""
+    jitter = np.random.default_rng(seed).random(sizes.max())
+    rows = np.concatenate(
+        [
+            start + ((np.arange(size) + jitter[:size]) * (length / size)).astype(np.int64)
+            for start, length, size in zip(frames.starts, frames.lengths, sizes, strict=True)
+        ]
+    )
+    picked = frames.values.index_select(0, torch.as_tensor(rows, device=frames.values.device))
+    return Frames.packed(picked.to(device), sizes)
+
+
+def centre_of(frames: Frames, device: torch.device) -> Tensor:
+    """A point [P, D] near each sequence's mean. Squares about it do not cancel in float32."""
+    if not frames.lengths.all():
+        raise ValueError("expected at least one frame in every problem, got an empty one")
+    some = sample(frames, np.full(len(frames), 256), 0, device).values
+    return some.view(len(frames), 256, -1).mean(1, dtype=torch.float64).float()
+
+
+def _plus_plus(points: Tensor, draws: Tensor) -> Tensor:
+    """Centred points [P, M, D] and uniform draws [K, R, trials] give starts [P, R, K, D]."""
+    problems, count, width = points.shape
+    restarts = draws.shape[1]
+    norms = points.square().sum(2)[:, None]
+    across = points.mT.contiguous()
+    nearest = points.new_full((problems, restarts, 1, count), torch.inf)
+    picks = (draws[0, :, :1] * count).long().expand(problems, restarts, _TRIALS)
+    starts = []
+    for step, draw in enumerate(draws):
+        if step:
+            mass = nearest[:, :, 0].cumsum(2)
+            picks = torch.searchsorted(mass, draw * mass[:, :, -1:])
+        index = picks.clamp(max=count - 1).reshape(problems, -1, 1).expand(-1, -1, width)
+        candidates = points.gather(1, index)  # [P, R·trials, D]
+        distances = torch.baddbmm(norms, candidates, across, alpha=-2)
+        distances = distances.add_(candidates.square().sum(2, keepdim=True)).clamp_(min=0)
+        distances = torch.minimum(distances.view(problems, restarts, _TRIALS, count), nearest)
+        best = distances.sum(3).argmin(2)[:, :, None, None]
+        nearest = distances.gather(2, best.expand(-1, -1, 1, count))
+        candidates = candidates.view(problems, restarts, _TRIALS, width)
+        starts.append(candidates.gather(2, best.expand(-1, -1, 1, width)))
+    return torch.cat(starts, 2)
+
+
+def plus_plus(
+    frames: Frames, shift: Tensor, counts: np.ndarray, restarts: int, seed: int
+) -> Tensor:
+    """Starts [P, restarts, K, D] relative to `shift`. The first k of K are a start for k."""
+    device = shift.device
+    draws = np.random.default_rng(seed).random((counts.max(), restarts, _TRIALS), np.float32)
+    sizes = np.minimum(np.maximum(2048, 16 * counts), 1 << np.log2(4 * frames.lengths).astype(int))
+    starts = shift.new_zeros(len(frames), restarts, int(counts.max()), frames.width)
+
+    def fill(group: np.ndarray) -> None:
+        most = counts[group].max()
+        which = torch.as_tensor(group, device=device)
+        points = sample(frames.select(group), sizes[group], seed, device).values
+        points = points.view(len(group), -1, frames.width) - shift[which, None]
+        starts[which, :, :most] = _plus_plus(points, torch.as_tensor(draws[:most], device=device))
+
+    if device.type == "cpu":  # one problem at a time stays in cache
+        each(fill, np.arange(len(frames))[:, None])
+    else:
+        for size in np.unique(sizes):
+            fill(np.flatnonzero(sizes == size))
+    return starts
