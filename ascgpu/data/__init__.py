@@ -1,0 +1,1 @@
+"""Finding, checking, grouping and splitting recordings. Nothing here imports torch."""

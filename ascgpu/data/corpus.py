@@ -1,0 +1,71 @@
+"""What every reader returns: labelled clips, with their groups and official folds."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ascgpu.errors import UserError, listing
+
+MOST_CLIPS = 2_000_000
+MOST_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class Clip:
+    path: Path
+    name: str  # as users know it: the path within the data set
+    label: str
+    group: str | None = None  # its recording or location
+    trains: tuple[str, ...] | None = None  # official folds that train on it; None: all but `tests`
+    tests: tuple[str, ...] = ()  # official folds that score it
+    held_out: bool = False  # in the separate test set
+    tags: dict[str, str] = field(default_factory=dict)  # results are also given by these
+    start: float = 0.0
+    end: float | None = None
+    skip: tuple[tuple[float, float], ...] = ()
+    # Known once the file has been surveyed:
+    content: str = ""
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Corpus:
+    clips: list[Clip]
+    grouped_by: tuple[str, ...] = ()  # where the groups came from, in words
+
+
+def clean(text: str) -> str:
+    """Text as typed, less the differences that cannot be seen."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def without_repeats(clips: Iterable[Clip]) -> list[Clip]:
+    """Each file once, in the order of names, so that the order of a list does not matter."""
+    unique: dict[Path, Clip] = {}
+    for clip in clips:
+        first = unique.setdefault(clip.path, clip)
+        if (first.label, first.group, first.tests) != (clip.label, clip.group, clip.tests):
+            raise UserError(
+                f"{clip.name} is listed twice, with different labels, groups or folds "
+                f"({first.label!r}, {clip.label!r}). Keep one of the rows."
+            )
+    return sorted(unique.values(), key=lambda clip: clip.name)
+
+
+def classes_of(clips: list[Clip]) -> tuple[str, ...]:
+    """The training classes, checked."""
+    counts = Counter(clip.label for clip in clips if not clip.held_out)
+    if len(counts) < 2:
+        raise UserError(f"Training needs two or more classes; found {listing(counts) or 'none'}.")
+    if len(counts) > MOST_CLASSES or len(clips) > MOST_CLIPS:
+        raise UserError(
+            f"Found {len(counts)} classes and {len(clips)} clips; the limits are {MOST_CLASSES} and "
+            f"{MOST_CLIPS}. Check which column or folder level gives the labels."
+        )
+    if strangers := sorted({clip.label for clip in clips} - counts.keys()):
+        raise UserError(
+            f"data.test has classes that the training data lacks: {listing(strangers)}."
+        )
+    return tuple(sorted(counts))

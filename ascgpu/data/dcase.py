@@ -1,0 +1,101 @@
+"""The layout of the TUT and TAU sets: a list of all clips, and lists for each fold."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from ascgpu.data.corpus import Clip, Corpus
+from ascgpu.data.folder import is_clutter
+from ascgpu.data.table import clip_at, read_rows
+from ascgpu.errors import UserError
+
+_TAU_NAME = re.compile(r"[a-z_]+-(?P<city>[a-z]+)-(?P<location>\d+)-\d+-(?P<device>\w+)")
+
+
+def _list_file(folder: Path, stem: str) -> Path | None:
+    return next((p for p in (folder / f"{stem}.txt", folder / f"{stem}.csv") if p.is_file()), None)
+
+
+def _all_clips_list(root: Path) -> Path | None:
+    return _list_file(root, "meta") or _list_file(root / "evaluation_setup", "evaluate")
+
+
+def is_dcase(root: Path) -> bool:
+    return bool(_all_clips_list(root)) or (root / "evaluation_setup").is_dir()
+
+
+def locate(path: Path, ending: str = "") -> Path:
+    """The set's own folder: `path`, or the one within it whose name has this ending."""
+    if is_dcase(path):
+        return path
+    inside = [p for p in sorted(path.glob("*")) if not is_clutter(p.name) and is_dcase(p)]
+    preferred = [p for p in inside if p.name.lower().endswith(ending or "development")]
+    found = preferred or ([] if ending else inside)
+    if len(found) != 1:
+        raise UserError(
+            f"Expected one {'*' + ending if ending else 'DCASE'} folder, with meta.txt or meta.csv, "
+            f"at {path}; found {len(found)}. Point the path at it, or see python -m ascgpu.download."
+        )
+    return found[0]
+
+
+def _rows(path: Path, columns: int) -> list[list[str]]:
+    rows = [(line, cells) for line, cells in read_rows(path, "\t") if cells[0] != "filename"]
+    for line, cells in rows:
+        if len(cells) < columns or not all(cells[:columns]):
+            raise UserError(f"{path}, line {line}: expected {columns} columns separated by tabs.")
+    return [cells for _, cells in rows]
+
+
+def _clip(root: Path, cells: list[str]) -> Clip:
+    clip = clip_at(root, cells[0], cells[1], group=cells[2] or None if len(cells) > 2 else None)
+    if tau := _TAU_NAME.fullmatch(clip.path.stem):
+        tags = {"device": tau["device"], "city": tau["city"]}
+        return replace(clip, group=clip.group or f"{tau['city']}-{tau['location']}", tags=tags)
+    return clip
+
+
+def _error_spans(root: Path) -> dict[Path, list[tuple[float, float]]]:
+    path, spans = root / "error.txt", defaultdict(list)
+    if not path.is_file():
+        raise UserError(f"data.skip_error_spans=true, but there is no {path}.")
+    for name, onset, offset, *_ in _rows(path, 3):
+        try:
+            spans[clip_at(root, name, "").path].append((float(onset), float(offset)))
+        except ValueError as error:
+            raise UserError(f"{path}: the times of {name} are not numbers of seconds.") from error
+    return spans
+
+
+def read_dcase(root: Path, skip_error_spans: bool = False) -> Corpus:
+    listed = _all_clips_list(root)
+    clips = [_clip(root, cells) for cells in _rows(listed, 2)] if listed else []
+    known = {clip.path for clip in clips}
+    trains, tests = defaultdict(list), defaultdict(list)
+    setup = root / "evaluation_setup"
+    for fold in sorted({m[1] for p in setup.glob("*") if (m := re.match(r"fold(\d+)_", p.name))}):
+        scored = "evaluate" if _list_file(setup, f"fold{fold}_evaluate") or not listed else "test"
+        for role, members in (("train", trains), (scored, tests)):
+            if not (path := _list_file(setup, f"fold{fold}_{role}")):
+                raise UserError(f"{setup} lacks the list fold{fold}_{role}.")
+            for cells in _rows(path, 1 if role == "test" else 2):
+                members[at := clip_at(root, cells[0], "").path].append(fold)
+                if at not in known:
+                    if role == "test":
+                        raise UserError(f"{path} lists {cells[0]}, which has no label anywhere.")
+                    clips.append(_clip(root, cells))
+                    known.add(at)
+    if not clips:
+        raise UserError(f"{root} has no labels: expected meta.txt, meta.csv or an evaluate list.")
+    spans = _error_spans(root) if skip_error_spans else {}
+    clips = [
+        replace(
+            clip,
+            trains=tuple(trains[clip.path]),
+            tests=tuple(tests[clip.path]),
+            skip=tuple(spans.get(clip.path, ())),
+        )
+        for clip in clips
+    ]
+    return Corpus(clips, ("the data set's own list",) if any(c.group for c in clips) else ())

@@ -1,0 +1,28 @@
+"""ESC-50 and UrbanSound8K, as they ship."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ascgpu.data.corpus import Corpus
+from ascgpu.data.table import read_table
+from ascgpu.errors import UserError
+
+
+def _read(path: Path, table: str) -> Corpus:
+    """The table may be one folder deeper, as it is when an archive has just been unpacked."""
+    found = [path / table] if (path / table).is_file() else sorted(path.glob(f"*/{table}"))
+    if len(found) != 1:
+        raise UserError(f"Expected {table} in {path}. Point data.path at the unpacked set.")
+    return read_table(found[0], found[0].parent.parent / "audio", {})
+
+
+def read_esc50(path: Path) -> Corpus:
+    return replace(_read(path, "meta/esc50.csv"), grouped_by=("the source recording",))
+
+
+def read_urbansound8k(path: Path) -> Corpus:
+    clips = [
+        replace(clip, path=clip.path.parent / f"fold{clip.tests[0]}" / clip.name)
+        for clip in _read(path, "metadata/UrbanSound8K.csv").clips
+    ]
+    return Corpus(clips, ("the source recording",))

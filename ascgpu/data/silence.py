@@ -1,0 +1,47 @@
+"""Cutting digital silence out of a recording, so that no frame or delta ever meets it."""
+
+import numpy as np
+
+from ascgpu.data.source import Source
+from ascgpu.errors import BadFile
+
+LEVEL = 2.0**-16  # what a 16-bit file rounds to zero, so that bit depth does not matter
+SHORTEST = 0.05  # seconds; every feature has a frame by then
+_BLOCK = 0.01  # seconds of silence that are more than a zero crossing
+
+
+class Silent(BadFile):
+    def __init__(self) -> None:
+        super().__init__("holds nothing but digital silence")
+
+
+def is_silent(samples: np.ndarray) -> bool:
+    return not samples.size or max(samples.max(), -samples.min()) < LEVEL
+
+
+def _first_sound(samples: np.ndarray) -> int:
+    step = 4096
+    for first in range(0, len(samples), step):
+        if not is_silent(block := samples[first : first + step]):
+            return first + int((np.abs(block) >= LEVEL).argmax()) // samples.shape[1]
+    raise Silent
+
+
+def without_silence(data: np.ndarray, source: Source) -> np.ndarray:
+    """Samples [L, channels] or frames [T, V], less the silent ones. Padding changes nothing."""
+    if source.input == "features":
+        return data
+    if source.input == "logmel":
+        sounding = data.max(1) > data.min(1)  # silence puts every band on the floor
+        if not sounding.any():
+            raise Silent
+        return data if sounding.all() else data[sounding]
+    data = data[_first_sound(data) : len(data) - _first_sound(data[::-1])]
+    step = round(_BLOCK * source.rate)
+    blocks = data[: len(data) // step * step].reshape(-1, step * data.shape[1])
+    quiet = np.flatnonzero(np.abs(blocks[:, :: step // 4 + 1]).max(1) < LEVEL)  # a quick sieve
+    quiet = quiet[np.abs(blocks[quiet]).max(1) < LEVEL]
+    if len(quiet):
+        data = np.delete(data, (quiet[:, None] * step + np.arange(step)).ravel(), 0)
+    least = int(np.ceil(SHORTEST * source.rate))
+    return data if len(data) >= least else np.resize(data, (least, data.shape[1]))  # a lone click

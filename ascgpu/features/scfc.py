@@ -1,0 +1,45 @@
+"""Subband centroid frequencies, in Hz."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ascgpu.features.base import BandFeature
+from ascgpu.features.spectrum import Spectrum
+from ascgpu.solvers.linear import inner
+
+
+@lru_cache(16)
+def _rectangles(bins: int, bands: int, rate: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Weights [2·bands, bins] for each band's Σ w and Σ (f - centre)·w, and the centres."""
+    # Whole numbers decide whether a bin lies exactly on an edge.
+    position, band = np.arange(bins) * (bands + 1), np.arange(bands)[:, None]
+    inside = (band * (bins - 1) <= position) & (position <= (band + 2) * (bins - 1))
+    centres = (band + 1) * rate / 2 / (bands + 1)
+    weights = np.concatenate([inside, inside * (np.linspace(0, rate / 2, bins) - centres)])
+    return (
+        torch.tensor(weights, dtype=torch.float32, device=device),
+        torch.tensor(centres[:, 0], dtype=torch.float32, device=device),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scfc(BandFeature):
+    window: float = 0.02
+    hop: float = 0.01
+    preemphasis: float = 0.97
+    bands: int = 60
+    weighting: str = "energy"
+
+    @property
+    def spectrum(self) -> Spectrum:
+        return Spectrum(self.window, self.hop, preemphasis=self.preemphasis)
+
+    def to_bands(self, magnitudes: Tensor, rate: int) -> Tensor:
+        weights, centres = _rectangles(magnitudes.shape[-1], self.bands, rate, magnitudes.device)
+        spectra = magnitudes.square() if self.weighting == "energy" else magnitudes
+        totals, moments = inner(spectra.flatten(0, -2), weights).chunk(2, 1)
+        return (centres + moments / totals.clamp(min=1e-30)).view(*magnitudes.shape[:-1], -1)
