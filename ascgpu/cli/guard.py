@@ -1,0 +1,49 @@
+"""Ending a command with a short message in place of a traceback."""
+
+import errno
+import io
+import os
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from ascgpu.console import say
+from ascgpu.errors import UserError
+
+
+def explain(error: BaseException) -> str | None:
+    """What to tell the user, or None if this is a bug and the traceback is wanted."""
+    if isinstance(error, UserError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"The disk is full ({error.filename or 'in the cache'}). Free some space, or move "
+            "cache_dir or output_dir, and run again: finished work is kept."
+        )
+    if isinstance(error, OSError):
+        return f"{error.strerror}: {error.filename}" if error.filename else str(error)
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return (
+            "Out of memory. Lower memory_gb or gpu_memory_gb, or cut files with data.clip_seconds."
+        )
+    return None
+
+
+def guarded(main: Callable[[], int | None]) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        status = main()
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 1
+    except KeyboardInterrupt:
+        say("Interrupted. The same command carries on from the work that was finished.")
+        status = 130
+    except Exception as error:
+        if (message := explain(error)) is None:
+            raise
+        say(f"Error: {message}")
+        status = 1
+    sys.exit(status)

@@ -1,0 +1,1 @@
+"""From settings to results: preparing data, cross-validation, metrics and comparisons."""

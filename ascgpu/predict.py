@@ -1,0 +1,129 @@
+"""Label recordings with a trained model. Prints CSV: path, label, probability, flag."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import ascgpu
+from ascgpu import files, kinds
+from ascgpu.cli.guard import guarded
+from ascgpu.console import say
+from ascgpu.errors import BadFile, UserError
+
+if TYPE_CHECKING:
+    from ascgpu.classifier import Classifier, Prediction
+
+
+def _seconds(text: str) -> float:
+    if not 0.05 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError("must be 0.05 seconds or more")
+    return float(text)
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m ascgpu.predict", description=__doc__)
+    add = parser.add_argument
+    add("model", type=Path, help="a model.safetensors, or its run's folder")
+    add("inputs", type=Path, nargs="+", metavar="FILE_OR_DIR")
+    add("--window", type=_seconds, metavar="SECONDS", help="give a timeline of windows this long")
+    add("--hop", type=_seconds, metavar="SECONDS", help="from window to window (default: --window)")
+    add("--smooth", type=int, metavar="N", help="average over N windows, an odd number")
+    add("--plot", type=Path, metavar="FILE.svg", help="also draw the timeline")
+    add("--format", choices=["csv", "audacity", "dcase"], default="csv")
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    add("--plugin", action="append", default=[], metavar="MODULE", help="import your own kinds")
+    args = parser.parse_intermixed_args()
+    if not args.window and (args.hop or args.smooth or args.plot or args.format == "audacity"):
+        parser.error("--hop, --smooth, --plot and --format audacity need --window")
+    if args.window and args.format == "dcase":
+        parser.error("a DCASE submission labels whole files: leave out --window")
+    if args.smooth is not None and not (0 < args.smooth < 10_000 and args.smooth % 2):
+        parser.error("--smooth takes an odd number of windows, such as 3")
+    if args.plot and args.plot.suffix.lower() != ".svg":
+        parser.error("--plot writes SVG: give a name that ends in .svg")
+    return args
+
+
+def _cells(prediction: Prediction) -> list[str]:
+    return [prediction.label, f"{prediction.probability:.3f}", prediction.flag]
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.replace("\t", " ").splitlines())
+
+
+def _label_files(
+    classifier: Classifier, paths: dict[Path, str], args: argparse.Namespace
+) -> Iterator[tuple[Path, BadFile]]:
+    if args.format == "csv":
+        sys.stdout.write(files.csv_line(["path", "label", "probability", "flag"]))
+    for path, found in zip(paths, classifier.predict_each(paths), strict=True):
+        if isinstance(found, BadFile):
+            yield path, found
+        elif args.format == "csv":
+            sys.stdout.write(files.csv_line([str(path), *_cells(found)]))
+        else:
+            print(_one_line(paths[path]), _one_line(found.label), sep="\t")
+            if found.flag:
+                say(f"{path} is {found.flag}")
+
+
+def _label_windows(
+    classifier: Classifier, paths: dict[Path, str], args: argparse.Namespace
+) -> Iterator[tuple[Path, BadFile]]:
+    from ascgpu import timeline
+
+    if len(paths) > 1 and (args.plot or args.format == "audacity"):
+        raise UserError(f"--plot and --format audacity take one recording; got {len(paths)}.")
+    if args.format == "csv":
+        sys.stdout.write(files.csv_line(["path", "start", "end", "label", "probability", "flag"]))
+    for path in paths:
+        rows, drawn = classifier.timeline(path, args.window, args.hop), []
+        try:
+            for start, end, found in timeline.smoothed(rows, classifier, (args.smooth or 1) // 2):
+                times = f"{start:.3f}", f"{end:.3f}"
+                if args.format == "csv":
+                    print(files.csv_line([str(path), *times, *_cells(found)]), end="", flush=True)
+                else:
+                    label = f"({found.flag})" if found.flag else _one_line(found.label)
+                    print(*times, label, sep="\t", flush=True)
+                if args.plot:
+                    drawn.append((start, end, found))
+        except BadFile as error:
+            yield path, error
+        if drawn:
+            files.write(args.plot, timeline.plot(drawn, classifier.classes, path.name))
+
+
+def main() -> int:
+    args = _arguments()
+    kinds.import_plugins(args.plugin)
+    classifier = ascgpu.load(args.model, args.device)
+    from ascgpu.data.folder import require_found
+
+    if classifier.caveats:
+        say(f"This model's probabilities carry its run's caveats: {'; '.join(classifier.caveats)}.")
+    status, paths = 0, {}
+    for given in args.inputs:
+        try:
+            found = require_found(given, classifier.source.input)
+        except UserError as error:
+            say(f"Error: {error}")
+            status, found = 1, []
+        for path in found:  # a submission names files as its data set does: audio/1.wav
+            paths[path] = (
+                f"audio/{path.name}" if path.absolute().parent.name == "audio" else path.as_posix()
+            )
+    for path, cause in (_label_windows if args.window else _label_files)(classifier, paths, args):
+        say(f"Error: {path} {cause}")
+        status = 1
+    return status
+
+
+if __name__ == "__main__":
+    guarded(main)

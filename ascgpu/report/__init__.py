@@ -1,0 +1,1 @@
+"""Showing results: terminal tables, SVG charts, a run's page and a sweep's summary. No torch."""

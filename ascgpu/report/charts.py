@@ -1,0 +1,240 @@
+"""The few charts that results need, as SVG.
+
+Text stays text, so any script shows in the reader's own fonts, and a page takes milliseconds.
+"""
+
+import math
+import unicodedata
+from collections.abc import Mapping, Sequence
+from html import escape
+
+BLUE, ORANGE, GREY, INK = "#2f6fb0", "#d9822b", "#9aa3ad", "#1d2733"
+_SERIES = BLUE, GREY, ORANGE, "#3f9b6d"
+_LETTER = 6.9  # pixels, for a narrow letter at the font size used
+_LONGEST = 64
+
+Bar = tuple[float, float, float] | float | None  # a value, perhaps with an interval's ends
+
+
+def _shown(text: object, most: int = _LONGEST) -> str:
+    clean = "".join(c if c.isprintable() else " " for c in str(text))
+    return clean if len(clean) <= most else f"{clean[: most // 2]}…{clean[1 - most // 2 :]}"
+
+
+def _width(*texts: object) -> float:
+    def one(text: str) -> float:
+        return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+
+    return _LETTER * max((one(_shown(text)) for text in texts), default=0)
+
+
+def _text(x: float, y: float, text: object, anchor: str = "start", extra: str = "") -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" {extra}>{escape(_shown(text))}</text>'
+
+
+def _box(
+    x: float, y: float, w: float, h: float, colour: str, opacity: float = 1, tip: str = ""
+) -> str:
+    place = f'x="{x:.1f}" y="{y:.1f}" width="{w:.1f}" height="{h:.1f}"'
+    title = f"<title>{escape(_shown(tip, 200))}</title>" if tip else ""
+    return f'<rect {place} fill="{colour}" fill-opacity="{opacity:.2f}">{title}</rect>'
+
+
+def _line(points: Sequence[tuple[float, float]], colour: str, width: float = 1) -> str:
+    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+    return f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="{width}"/>'
+
+
+def _svg(title: str, width: float, height: float, parts: list[str]) -> str:
+    """The parts are drawn below the title, which may have several lines."""
+    lines = [_shown(line, 150) for line in title.split("\n")]
+    top, width = 14 + 17 * len(lines), max(width, 20 + _LETTER * max(map(len, lines)))
+    heading = "".join(
+        f'<text x="8" y="{19 + 17 * n}" font-weight="{400 if n else 600}">{escape(line)}</text>'
+        for n, line in enumerate(lines)
+    )
+    size = f'width="{width:.0f}" height="{height + top:.0f}" viewBox="0 0 {width:.0f} {height + top:.0f}"'
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} role="img" font-size="12" fill="{INK}" '
+        f'font-family="system-ui, sans-serif">{_box(0, 0, width, height + top, "#fff")}{heading}'
+        f'<g transform="translate(0 {top})">{"".join(parts)}</g></svg>\n'
+    )
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """Round numbers that enclose the range."""
+    rough = (high - low or 1) / 5
+    unit = 10 ** math.floor(math.log10(rough))
+    step = next(unit * m for m in (1, 2, 5, 10) if unit * m >= rough)
+    first = math.floor(low / step)
+    return [n * step for n in range(first, max(first + 1, math.ceil(high / step - 1e-9)) + 1)]
+
+
+def bars(
+    title: str, names: Sequence[str], series: Mapping[str, Sequence[Bar]], digits: int = 1
+) -> str:
+    """Horizontal bars, one of each series for each name."""
+    spans = {
+        k: [(b,) * 3 if isinstance(b, int | float) else b for b in own] for k, own in series.items()
+    }
+    values = [0, *(value for own in spans.values() for bar in own if bar for value in bar)]
+    ticks, left, wide = _ticks(min(values), max(values)), 20 + _width(*names), 400
+    thick = 14 if len(series) == 1 else 11
+    row, top = thick * len(series) + 6, 20 * (len(series) > 1)
+    bottom = top + row * len(names)
+
+    def x(value: float) -> float:
+        return left + wide * (value - ticks[0]) / (ticks[-1] - ticks[0])
+
+    parts = [_line([(x(t), top), (x(t), bottom)], "#e2e6ea") for t in ticks]
+    parts += [_text(x(t), bottom + 14, f"{t:g}", "middle") for t in ticks]
+    parts += [
+        _text(left - 8, top + row * (n + 0.5) + 4, name, "end") for n, name in enumerate(names)
+    ]
+    key = left
+    for place, ((label, own), colour) in enumerate(zip(spans.items(), _SERIES, strict=False)):
+        if len(series) > 1:
+            parts += [_box(key, 2, 10, 10, colour), _text(key + 14, 11, label)]
+            key += 30 + _width(label)
+        for n, bar in enumerate(own):
+            if bar:
+                y = top + row * n + 3 + thick * place
+                parts.append(
+                    _box(min(x(0), x(bar[0])), y, abs(x(bar[0]) - x(0)), thick - 1, colour, 0.8)
+                )
+                parts.append(_line([(x(end), y + thick / 2) for end in bar[1:]], INK, 1.5))
+                figure = f"{bar[0]:.{digits}f}"
+                parts.append(
+                    _text(x(max(0, *bar)) + 5, y + thick - 3, figure, extra='font-size="11"')
+                )
+    return _svg(title, max(key, left + wide + 56), bottom + 24, parts)
+
+
+def confusion(title: str, classes: Sequence[str], counts: Sequence[Sequence[int]]) -> str:
+    """Rows are true classes, columns predicted ones; the shade is the share of the row."""
+    cell = max(17, min(44, 520 // len(classes)), 6 + 6 * len(str(max(map(max, counts)))))
+    left, side, parts = 20 + _width(*classes), cell * len(classes), []
+    parts.append(_box(left, 0, side, side, "#f3f5f7"))
+    for i, (name, row) in enumerate(zip(classes, counts, strict=True)):
+        middle = cell * (i + 0.5) + 4
+        parts.append(_text(left - 6, middle, name, "end"))
+        turn = f'transform="translate({left + middle:.1f} {side + 6}) rotate(-90)"'
+        parts.append(_text(0, 0, name, "end", turn))
+        for j, count in enumerate(row):
+            if count:
+                share, tip = count / sum(row), f"{name} as {classes[j]}: {count}"
+                colour = BLUE if i == j else ORANGE
+                parts.append(
+                    _box(
+                        left + cell * j,
+                        cell * i,
+                        cell - 1,
+                        cell - 1,
+                        colour,
+                        0.15 + 0.85 * share,
+                        tip,
+                    )
+                )
+                ink = (
+                    f'font-size="10" fill="{"#fff" if share > 0.6 else INK}" pointer-events="none"'
+                )
+                parts.append(_text(left + cell * (j + 0.5), middle - 1, count, "middle", ink))
+    return _svg(title, left + side + 12, side + left, parts)
+
+
+def panels(
+    title: str,
+    curves: Mapping[str, Sequence[Sequence[float | None]]],
+    first_x: int,
+    marks: Mapping[str, Sequence[int]] | None = None,
+) -> str:
+    """A small plot for each name, with a line for each fold and perhaps a marked x on each."""
+    across, wide, high, parts = min(5, len(curves)), 188, 104, []
+    for n, (name, lines) in enumerate(curves.items()):
+        left, top = 54 + wide * (n % across), 20 + high * (n // across)
+        parts += [_text(left - 44, top - 6, _shown(name, 26)), _box(left, top, 124, 62, "#f3f5f7")]
+        if not (values := [value for line in lines for value in line if value is not None]):
+            continue
+        low, span, steps = min(values), max(values) - min(values), max(map(len, lines)) - 1
+        small = 'font-size="10" fill="#5b6673"'
+        for value, y in ((low + span, top + 8), (low, top + 62)):
+            parts.append(
+                _text(
+                    left - 4,
+                    y,
+                    f"{value:.0f}" if abs(value) >= 1e3 else f"{value:.3g}",
+                    "end",
+                    small,
+                )
+            )
+        parts += [
+            _text(left + x, top + 74, first_x + s, "middle", small)
+            for x, s in ((4, 0), (120, steps))
+        ]
+        for fold, line in enumerate(lines):
+            points = {
+                first_x + step: (
+                    left + 4 + 116 * step / (steps or 1),
+                    top + 58 - 54 * (value - low) / (span or 1),
+                )
+                for step, value in enumerate(line)
+                if value is not None
+            }
+            parts.append(_line(list(points.values()), BLUE))
+            if marks and (mark := points.get(marks[name][fold])):
+                parts.append(
+                    f'<circle cx="{mark[0]:.1f}" cy="{mark[1]:.1f}" r="3" fill="{ORANGE}"/>'
+                )
+    return _svg(title, wide * across + 8, high * math.ceil(len(curves) / across), parts)
+
+
+def shares(title: str, sizes: Mapping[str, Sequence[int]]) -> str:
+    """For each name, one bar divided in proportion to its sizes."""
+    left, parts = 20 + _width(*sizes), []
+    for n, (name, own) in enumerate(sizes.items()):
+        parts.append(_text(left - 8, 20 * n + 12, name, "end"))
+        x = left
+        for place, size in enumerate(sorted(own, reverse=True)):
+            wide = 440 * size / sum(own)
+            parts.append(
+                _box(
+                    x,
+                    20 * n,
+                    max(wide - 1, 0.5),
+                    16,
+                    BLUE,
+                    0.9 - 0.35 * (place % 2),
+                    f"{size} frames",
+                )
+            )
+            x += wide
+    return _svg(title, left + 452, 20 * len(sizes) + 6, parts)
+
+
+def lanes(
+    title: str,
+    names: Sequence[str],
+    flags: Sequence[str],
+    spans: Sequence[tuple[str, float, float, float]],
+) -> str:
+    """Spans of (name or flag, start, end, strength) along a time axis."""
+    every, length = [*names, *flags], max(span[2] for span in spans)
+    unit, per = (
+        ("hours", 3600) if length > 18000 else ("minutes", 60) if length > 300 else ("seconds", 1)
+    )
+    left, bottom, scale = 20 + _width(*every), 22 * len(every), 860 / length
+    parts = []
+    for n, name in enumerate(every):
+        parts += [_text(left - 8, 22 * n + 14, name, "end"), _box(left, 22 * n, 860, 20, "#f3f5f7")]
+    for name, start, end, strength in spans:
+        colour, y = GREY if name in flags else BLUE, 22 * every.index(name)
+        parts.append(
+            _box(left + scale * start, y, max(0.5, scale * (end - start)), 20, colour, strength)
+        )
+    ticks = [tick for tick in _ticks(0, length / per) if tick * per <= length]
+    parts += [
+        _text(left + scale * per * tick, bottom + 13, f"{tick:g}", "middle") for tick in ticks
+    ]
+    return _svg(
+        title, left + 880, bottom + 38, [*parts, _text(left + 430, bottom + 30, unit, "middle")]
+    )

@@ -1,0 +1,1 @@
+"""Classifiers, and the combinators that take classifiers. Everything fitted belongs to one."""

@@ -1,0 +1,6 @@
+# TUT Acoustic Scenes 2016
+defaults:
+  - dcase
+  - _self_
+
+folder_ending: 2016-development

@@ -1,0 +1,20 @@
+output_dir: null
+overwrite: false
+device: auto # cpu, cuda or cuda:N
+plugins: [] # modules that register your own features and systems
+
+# The commands manage their own folders and messages.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    subdir: .
+  help:
+    template: |
+      ${hydra.help.header}  features: mfcc, mfcc_dcase2016, logmel, nobtc, scfc, cqcc, short_term
+
+      Settings (change one with key=value):
+
+      $CONFIG
+      Hydra's own options: --hydra-help
