@@ -25,6 +25,7 @@ from ascgpu.features.extraction import extract
 from ascgpu.frames import Frames
 from ascgpu.parallel import each, serial_ops
 from ascgpu.systems.base import Clips, Model
+from ascgpu.systems.calibration import Calibration
 from ascgpu.systems.familiarity import Familiarity
 
 FORMAT_VERSION = 1
@@ -53,7 +54,7 @@ class Classifier:
     source: Source
     inputs: tuple[Input, ...]
     model: Model
-    sharpness: float  # probabilities are softmax(sharpness · scores)
+    calibration: Calibration
     familiarity: Familiarity
     caveats: tuple[str, ...]  # of the scores on which it was calibrated
     device: torch.device = field(default=torch.device("cpu"), compare=False)
@@ -93,13 +94,12 @@ class Classifier:
     def _inputs_of(self, data: np.ndarray) -> list[Tensor] | None:
         """None for silence."""
         try:
-            return extract(
-                self.inputs, without_silence(data, self.source), self.source, self.device
-            )
+            sound, joins = without_silence(data, self.source)
+            return extract(self.inputs, sound, self.source, self.device, joins)
         except Silent:
             return None
 
-    def decide(self, probabilities: Sequence[float], flag: str = "") -> Prediction:
+    def decide(self, probabilities: np.ndarray, flag: str = "") -> Prediction:
         """The prediction for these class probabilities."""
         best = int(np.argmax(probabilities))
         by_class = dict(zip(self.classes, map(float, probabilities), strict=True))
@@ -110,7 +110,9 @@ class Classifier:
 
     @serial_ops()
     def _predictions(self, batch: list[list[Tensor] | None]) -> list[Prediction]:
-        found = [self.decide([1 / len(self.classes)] * len(self.classes), SILENT)] * len(batch)
+        found = [self.decide(np.full(len(self.classes), 1 / len(self.classes)), SILENT)] * len(
+            batch
+        )
         places = [place for place, own in enumerate(batch) if own]
         if places:
             columns = zip(*filter(None, batch), strict=True)
@@ -118,7 +120,7 @@ class Classifier:
             clips = Clips(
                 dict(zip(self.inputs, map(Frames.of, columns), strict=True)), unnamed, unnamed
             )
-            chances = (self.model.score(clips).double() * self.sharpness).softmax(1).tolist()
+            chances = self.calibration(self.model.score(clips))
             strange = (self.familiarity.strangeness(clips) > 1).tolist()
             for place, own, odd in zip(places, chances, strange, strict=True):
                 found[place] = self.decide(own, UNFAMILIAR if odd else "")

@@ -43,6 +43,7 @@ BUILT_IN = {
     "hierarchy_model": "systems.hierarchy.HierarchyModel",
     "mlp": "systems.mlp.Mlp",
     "mlp_model": "systems.mlp.MlpModel",
+    "calibration": "systems.calibration.Calibration",
     "familiarity": "systems.familiarity.Familiarity",
     "classifier": "classifier.Classifier",
 }

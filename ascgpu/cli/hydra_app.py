@@ -75,7 +75,17 @@ def start(
     settings = [a for a in arguments if not a.startswith("-") and ("=" in a or a.startswith("~"))]
     arguments = [*extra, *settings, *(a for a in arguments if a not in settings)]
     sys.argv[1:] = [quoted(argument, is_sweep(arguments)) for argument in arguments]
+    failures: list[Exception] = []
+
+    def alone(cfg: DictConfig) -> None:
+        try:
+            job(cfg)
+        except Exception as error:  # raised through Hydra, it would gain a line of every argument
+            failures.append(error)
+
     try:
-        hydra.main(str(CONF), name, version_base="1.3")(job)()
+        hydra.main(str(CONF), name, version_base="1.3")(job if is_sweep(arguments) else alone)()
+        for failure in failures:
+            raise failure
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(_advice(error)) from error

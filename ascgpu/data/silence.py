@@ -27,21 +27,34 @@ def _first_sound(samples: np.ndarray) -> int:
     raise Silent
 
 
-def without_silence(data: np.ndarray, source: Source) -> np.ndarray:
-    """Samples [L, channels] or frames [T, V], less the silent ones. Padding changes nothing."""
+def _cut(data: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if not len(rows):
+        return data, rows
+    kept = np.delete(data, rows, 0)
+    joins = np.unique(rows - np.arange(len(rows)))
+    return kept, joins[(joins > 0) & (joins < len(kept))] / len(kept)
+
+
+def without_silence(data: np.ndarray, source: Source) -> tuple[np.ndarray, np.ndarray]:
+    """Samples [L, channels] or frames [T, V], less the silent ones. Padding changes nothing.
+
+    Also returns where, from 0 to 1, two stretches of sound have been joined.
+    """
     if source.input == "features":
-        return data
+        return data, np.empty(0)
     if source.input == "logmel":
-        sounding = data.max(1) > data.min(1)  # silence puts every band on the floor
-        if not sounding.any():
+        flat = np.flatnonzero(data[:, 0] == data[:, -1])
+        flat = flat[np.ptp(data[flat], 1) == 0]  # silence puts every band on the floor
+        if len(flat) == len(data):
             raise Silent
-        return data if sounding.all() else data[sounding]
+        return _cut(data, flat)
     data = data[_first_sound(data) : len(data) - _first_sound(data[::-1])]
     step = round(_BLOCK * source.rate)
     blocks = data[: len(data) // step * step].reshape(-1, step * data.shape[1])
     quiet = np.flatnonzero(np.abs(blocks[:, :: step // 4 + 1]).max(1) < LEVEL)  # a quick sieve
     quiet = quiet[np.abs(blocks[quiet]).max(1) < LEVEL]
-    if len(quiet):
-        data = np.delete(data, (quiet[:, None] * step + np.arange(step)).ravel(), 0)
+    data, joins = _cut(data, (quiet[:, None] * step + np.arange(step)).ravel())
     least = int(np.ceil(SHORTEST * source.rate))
-    return data if len(data) >= least else np.resize(data, (least, data.shape[1]))  # a lone click
+    if len(data) < least:  # a lone click
+        return np.resize(data, (least, data.shape[1])), np.empty(0)
+    return data, joins

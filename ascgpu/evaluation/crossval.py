@@ -8,10 +8,10 @@ import numpy as np
 from ascgpu.console import say
 from ascgpu.data.splits import Fold
 from ascgpu.errors import UserError
-from ascgpu.evaluation.calibration import sharpness
 from ascgpu.evaluation.metrics import mean_recall
 from ascgpu.store import Store, digest
 from ascgpu.systems.base import Details, Model, System, Task, fit
+from ascgpu.systems.calibration import Calibration
 
 _INNER_FOLDS = 3
 
@@ -68,14 +68,14 @@ class CrossValidation:
         say(f"Fold {fold.name}: {accuracy:.1f}%" + (" (from an unfinished run)" if kept else ""))
         return outcome
 
-    def calibrate(self, outcomes: list[Outcome], without: np.ndarray | None = None) -> float:
-        """The sharpness of these folds' scores, leaving out some clips."""
+    def calibrate(self, outcomes: list[Outcome], without: np.ndarray | None = None) -> Calibration:
+        """From these folds' scores, leaving out some clips."""
         clips = np.array([clip for outcome in outcomes for clip in outcome.fold.test], int)
         scores = np.array([row for outcome in outcomes for row in outcome.scores])
         kept = ~np.isin(clips, [] if without is None else without)
-        return sharpness(scores[kept], self.task.labels[clips[kept]])
+        return Calibration.of(scores[kept], self.task.labels[clips[kept]])
 
-    def sharpness_for(self, outcome: Outcome, outcomes: list[Outcome]) -> float:
+    def calibration_for(self, outcome: Outcome, outcomes: list[Outcome]) -> Calibration:
         """From the other folds or, if there are none, from inner folds of the training clips."""
         if len(outcomes) == 1:
             train = outcome.fold.train

@@ -50,9 +50,9 @@ def _final(
         model = fit(system, task)
     inputs = inputs_of(system)
     familiarity = Familiarity.of(task, Pooled(feature_of(inputs[0])))
-    sharpness, caveats = validation.calibrate(outcomes), tuple(dataset.caveats)
+    calibration, caveats = validation.calibrate(outcomes), tuple(dataset.caveats)
     return Classifier(
-        task.classes, source, inputs, model, sharpness, familiarity, caveats, task.device
+        task.classes, source, inputs, model, calibration, familiarity, caveats, task.device
     )
 
 
@@ -65,17 +65,15 @@ def _evaluate(
     validation: CrossValidation, dataset: Dataset, source: Source, final: bool
 ) -> tuple[folder.Results, list[list[Any]], Classifier | None]:
     outcomes = [validation.run(fold) for fold in dataset.folds]
-    sharpnesses = [validation.sharpness_for(outcome, outcomes) for outcome in outcomes]
-    results, rows = evaluate(dataset, outcomes, sharpnesses, dataset.caveats)
+    calibrations = [validation.calibration_for(outcome, outcomes) for outcome in outcomes]
+    results, rows = evaluate(dataset, outcomes, calibrations)
     if not final and not len(dataset.final.test):
         return results, rows, None
     classifier = _final(validation, dataset, outcomes, source)
     results["final"] = classifier.model.details
     if len(dataset.final.test):
         outcome = score(classifier.model, dataset.task, dataset.final)
-        results["test"], more = evaluate(
-            dataset, [outcome], [classifier.sharpness], dataset.caveats
-        )
+        results["test"], more = evaluate(dataset, [outcome], [classifier.calibration])
         rows += more
     return results, rows, classifier if final else None
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ascgpu.evaluation.calibration import probabilities
 from ascgpu.evaluation.crossval import Outcome
 from ascgpu.evaluation.dataset import Dataset
 from ascgpu.evaluation.metrics import Trials, log_loss, mean_recall, summary
+from ascgpu.systems.calibration import Calibration
 
 COLUMNS = "path", "label", "predicted", "probability", "fold", "group", "caveats"
 _WORST = 20
@@ -41,7 +41,7 @@ def _by_tag(
 
 
 def evaluate(
-    dataset: Dataset, outcomes: list[Outcome], sharpnesses: list[float], caveats: list[str]
+    dataset: Dataset, outcomes: list[Outcome], calibrations: list[Calibration]
 ) -> tuple[dict[str, Any], list[list[Any]]]:
     """The figures, and a row of `COLUMNS` for each scored clip."""
     task = dataset.task
@@ -49,14 +49,14 @@ def evaluate(
     folds = np.repeat(np.arange(len(outcomes)), [len(outcome.fold.test) for outcome in outcomes])
     truth = task.labels[scored]
     predicted = np.concatenate([outcome.scores.argmax(1) for outcome in outcomes])
-    chances = np.concatenate([*map(probabilities, [o.scores for o in outcomes], sharpnesses)])
+    chances = np.concatenate([own(o.scores) for own, o in zip(calibrations, outcomes, strict=True)])
     rows: list[list[Any]] = [
         [
             *(dataset.clips[index].name, dataset.clips[index].label, task.classes[guess]),
             round(float(own[guess]), 4),
             outcomes[fold].fold.name,
             dataset.clips[task.groups[index]].name,  # a group goes by its first clip
-            "; ".join(caveats),
+            "; ".join(dataset.caveats),
         ]
         for index, guess, own, fold in zip(scored, predicted, chances, folds, strict=True)
     ]

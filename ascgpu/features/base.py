@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ class Feature(Checked):
     """Frames from one channel of a recording."""
 
     channel: str = "mono"
+    reach: ClassVar[int] = 2  # a frame depends on this many frames' sound on either side
 
     def compute(self, samples: Tensor, rate: int) -> Tensor:
         """[..., L] float32 samples give [..., frames, values]."""

@@ -60,8 +60,19 @@ def _from_audio(
     return frames
 
 
+def _away_from(joins: np.ndarray, frames: Tensor, reach: int) -> Tensor:
+    """The frames that touch no join; all of them, if that would leave next to none."""
+    near = np.round(joins * (len(frames) - 1)).astype(int)[:, None] + np.arange(-reach, reach + 1)
+    kept = np.setdiff1d(np.arange(len(frames)), near)
+    return frames[torch.as_tensor(kept, device=frames.device)] if len(kept) > reach else frames
+
+
 def extract(
-    inputs: Sequence[Input], data: np.ndarray, source: Source, device: torch.device
+    inputs: Sequence[Input],
+    data: np.ndarray,
+    source: Source,
+    device: torch.device,
+    joins: np.ndarray | None = None,
 ) -> list[Tensor]:
     """Each input's [rows, values], on the host, from samples [L, channels] or frames [T, V]."""
     features = dict.fromkeys(map(feature_of, inputs))
@@ -70,6 +81,8 @@ def extract(
     else:
         given = torch.from_numpy(data).to(device)
         frames = {f: f.from_logmel(given) if source.input == "logmel" else given for f in features}
+    if joins is not None and len(joins):
+        frames = {f: _away_from(joins, own, f.reach) for f, own in frames.items()}
     results = [
         (wanted.summarise(frames[wanted.of]) if isinstance(wanted, Summary) else frames[wanted])
         .float()

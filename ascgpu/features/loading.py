@@ -58,9 +58,11 @@ class _Fetcher:
         entries = {index: self.store.get("features", self.key(clip, index)) for index in indices}
         if missing := [index for index, entry in entries.items() if entry is None]:
             data = read(clip.path, self.source, clip.start, clip.end, clip.skip)
-            data = without_silence(data, self.source)
+            data, joins = without_silence(data, self.source)
             sound = np.frombuffer(xxhash.xxh3_128_digest(data.data), np.uint8)
-            results = extract([self.inputs[i] for i in missing], data, self.source, self.device)
+            results = extract(
+                [self.inputs[i] for i in missing], data, self.source, self.device, joins
+            )
             for index, values in zip(missing, results, strict=True):
                 entry = entries[index] = {"values": values.numpy(), "sound": sound}
                 self.store.put("features", self.key(clip, index), entry)

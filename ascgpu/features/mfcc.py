@@ -23,6 +23,7 @@ class _Cepstra(BandFeature):
     hop: float = 0.02
     bands: int = 40
     coefficients: int = 20
+    reach = 9  # the deltas of deltas, and half a window
 
     def cepstra(self, logmel: Tensor) -> Tensor:
         return logmel @ dct(self.coefficients, logmel.shape[-1], logmel.device)

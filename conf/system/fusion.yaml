@@ -1,11 +1,11 @@
 defaults:
-  - /system@branches.nobtc: svm
+  - /shared@branches.nobtc: svm
   - /features@branches.nobtc.features: nobtc
-  - /system@branches.scfc: svm
+  - /shared@branches.scfc: svm
   - /features@branches.scfc.features: scfc
-  - /system@branches.cqcc: svm
+  - /shared@branches.cqcc: svm
   - /features@branches.cqcc.features: cqcc
-  - /system@branches.short_term: svm
+  - /shared@branches.short_term: svm
   - /features@branches.short_term.features: short_term
   - _self_
 
