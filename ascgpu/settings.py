@@ -73,6 +73,12 @@ RULES: dict[str, Rule] = {
     "folds": _optional(_whole(2, 256)),
     "frame_rate": _whole(1, 100_000),
     "memory_gb": _POSITIVE,
+    **dict.fromkeys(["squared", "slopes", "ternary", "centred", "lda"], _FLAG),
+    **dict.fromkeys(["frame_step", "band_step", "zones"], _whole(1, 64)),
+    **dict.fromkeys(["shrinkage", "gamma", "relevance"], _POSITIVE),
+    "dimensions": _COUNT,
+    "margin": _number(0),
+    "use": _list_of(_TEXT),
     "seed": _whole(0, 2**32 - 1),
     "device": (
         "auto, cpu, cuda or cuda:N",

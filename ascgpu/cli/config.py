@@ -17,7 +17,7 @@ def _check_values(tree: dict[str, Any], prefix: str) -> None:
         return  # a plugin's settings are its own
     for key, value in tree.items():
         check("path" if (prefix, key) == ("", "input") else key, value, prefix)
-        if key == "branches" and isinstance(value, dict):
+        if key in ("branches", "views") and isinstance(value, dict):
             for name, branch in value.items():
                 _check_values(branch if isinstance(branch, dict) else {}, f"{prefix}{key}.{name}.")
         elif isinstance(value, dict) and key != "groups":
@@ -43,7 +43,12 @@ def _check_used(cfg: DictConfig, overrides: list[str]) -> None:
             override.startswith("+")
             and not override.startswith("++")
             and not (
-                plugin or key in choices or "@" in key or ".branches." in key or ".groups" in key
+                plugin
+                or key in choices
+                or "@" in key
+                or ".branches." in key
+                or ".views." in key
+                or ".groups" in key
             )
         ):
             raise UserError(f"{key} would be ignored: the chosen configs have no such setting.")

@@ -15,6 +15,7 @@ class LogMel(BandFeature):
     window: float = 0.04
     hop: float = 0.02
     bands: int = 40
+    squared: bool = False  # bands of power, not of magnitudes
     floor: float = EPSILON
 
     @property
@@ -22,7 +23,8 @@ class LogMel(BandFeature):
         return Spectrum(self.window, self.hop, "periodic_hamming", centred=True)
 
     def to_bands(self, magnitudes: Tensor, rate: int) -> Tensor:
-        return log_(mel(magnitudes, self.bands, rate, "slaney").add_(self.floor))
+        spectra = magnitudes.square() if self.squared else magnitudes
+        return log_(mel(spectra, self.bands, rate, "slaney").add_(self.floor))
 
     def from_logmel(self, logmel: Tensor) -> Tensor:
         return logmel

@@ -44,7 +44,7 @@ class Mixtures:
         Shapes: [N, K], [N, K, D] and [N, K, D].
         """
         frames, device = Frames.of(data), self.means.device
-        shift = (self.weights[0] @ self.means[0]).float()
+        shift = (self.means[0] * self.weights[0, :, None]).sum(0).float()
         means, variances = self.means[:1].double() - shift, self.variances[:1]
         shared = shift[None], *_linear_form(self.weights[:1], means, variances)
         totals = passes(device).gmm_statistics(

@@ -28,11 +28,7 @@ class GmmModel(Model):
     per_class: tuple[int, ...]  # how many of them each class has
 
     def score(self, clips: Clips) -> Tensor:
-        # Moving the mixtures to the frames' units saves a standardised copy of the frames.
-        deviation = self.scaling.deviation.double()
-        means = self.mixtures.means * deviation + self.scaling.mean
-        raw = Mixtures(self.mixtures.weights, means, self.mixtures.variances * deviation.square())
-        likelihoods = raw.log_likelihood(clips[self.features]) + deviation.log().sum()
+        likelihoods = self.scaling.undone(self.mixtures).log_likelihood(clips[self.features])
         return torch.stack([own.amax(1) for own in likelihoods.split(self.per_class, 1)], 1)
 
 

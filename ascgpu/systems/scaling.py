@@ -10,6 +10,7 @@ from torch import Tensor
 from ascgpu import memory
 from ascgpu.frames import Frames, FramesLike
 from ascgpu.parallel import each
+from ascgpu.solvers.gmm import Mixtures
 
 _ROWS = 8192
 
@@ -38,6 +39,12 @@ class Scaling:
     def __call__(self, values: Tensor) -> Tensor:
         """[..., D], standardised on the scaling's device."""
         return (values.to(self.mean.device) - self.mean).div_(self.deviation)
+
+    def undone(self, mixtures: Mixtures) -> Mixtures:
+        """Mixtures of standardised frames, in the frames' own units. It saves a copy of those."""
+        deviation = self.deviation.double()
+        means, variances = mixtures.means * deviation + self.mean, mixtures.variances * deviation**2
+        return Mixtures(mixtures.weights, means, variances)
 
     def packed(self, frames: Frames) -> Frames:
         """A standardised copy, end to end, within the memory budget."""
