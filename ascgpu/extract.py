@@ -20,5 +20,9 @@ def job(cfg: DictConfig) -> None:
     print(f"Wrote {count} file(s) to {Path(config['output_dir'])}")
 
 
+def main() -> None:
+    start("extract", job, sys.argv[1:], [])
+
+
 if __name__ == "__main__":
-    guarded(lambda: start("extract", job, sys.argv[1:], []))
+    guarded(main)

@@ -23,7 +23,7 @@ def _mel_blocks(
     norm = "slaney" if scale == "slaney" else None
     with _warnings_in_use, warnings.catch_warnings(), torch.device("cpu"):
         warnings.simplefilter("ignore")  # a band without a bin is only a constant column
-        bank = melscale_fbanks(bins, 0.0, rate / 2, bands, rate, norm, scale)
+        bank = melscale_fbanks(bins, 0.0, rate // 2, bands, rate, norm, scale)
     blocks = []
     for group in bank.tensor_split(min(_BAND_GROUPS, bands), 1):
         used = group.any(1).nonzero()[:, 0].tolist() or [0]

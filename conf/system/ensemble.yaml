@@ -1,6 +1,6 @@
 kind: ensemble
 # Views that need audio or stereo are left out where the data has none.
-use: [percentiles, slopes, patterns, wide_patterns, long_patterns, modulation, covariance, fisher, ivector, supervector, nobtc, scfc, short_term, side_percentiles, side_patterns]
+use: [percentiles, slopes, patterns, wide_patterns, long_patterns, modulation, fisher, ivector]
 dimensions: 256 # principal axes kept of each view
 shrinkage: 0.003
 gamma: 0.7
@@ -14,14 +14,13 @@ views:
   wide_patterns: {kind: patterns, of: *logmel, frame_step: 2, band_step: 2}
   long_patterns: {kind: patterns, of: *logmel, frame_step: 4}
   modulation: {kind: modulation, of: *logmel}
-  covariance: {kind: covariance, of: {kind: mfcc}}
   fisher: {kind: fisher, of: {kind: mfcc}, components: 64, centred: true}
   ivector: {kind: ivector, of: {kind: mfcc}, components: 64, dimensions: 100, lda: false}
-  supervector: {kind: supervector, of: {kind: mfcc}, components: 64, relevance: 16}
-  nobtc: {kind: pooled, of: {kind: nobtc}}
-  scfc: {kind: pooled, of: {kind: scfc}}
-  short_term: {kind: pooled, of: {kind: short_term}}
+  # Not in `use`. For binaural data; the model then refuses mono input.
   side_percentiles:
     kind: percentiles
     of: &side {kind: logmel, channel: side, bands: 60, squared: true, floor: 1.0e-8}
   side_patterns: {kind: patterns, of: *side, ternary: true, margin: 0.7}
+  # Not in `use`: they add nothing to the views above.
+  covariance: {kind: covariance, of: {kind: mfcc}}
+  supervector: {kind: supervector, of: {kind: mfcc}, components: 64, relevance: 16}

@@ -25,7 +25,14 @@ _IMPOSSIBLE = tl.constexpr(IMPOSSIBLE)
 
 
 @triton.jit
-def _centred(x: Any, shift: Any, rows: Any, length: Any, dims: Any, D: tl.constexpr) -> Any:
+def _centred(
+    x: tl.tensor,
+    shift: tl.tensor,
+    rows: tl.tensor,
+    length: tl.tensor,
+    dims: tl.tensor,
+    D: tl.constexpr,
+) -> tl.tensor:
     """[rows, dims] of x - shift, zero outside the chunk."""
     inside = (rows[:, None] < length) & (dims[None, :] < D)
     values = tl.load(x + rows[:, None] * D + dims[None, :], mask=inside, other=0.0)
@@ -34,9 +41,19 @@ def _centred(x: Any, shift: Any, rows: Any, length: Any, dims: Any, D: tl.conste
 
 @triton.jit
 def _log_densities(
-    x: Any, shift: Any, linear: Any, bias: Any, rows: Any, length: Any, parts: Any, K: Any,
-    D: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, BD: tl.constexpr,
-) -> Any:  # fmt: skip
+    x: tl.tensor,
+    shift: tl.tensor,
+    linear: tl.tensor,
+    bias: tl.tensor,
+    rows: tl.tensor,
+    length: tl.tensor,
+    parts: tl.tensor,
+    K: tl.tensor,
+    D: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    BD: tl.constexpr,
+) -> tl.tensor:
     """[rows, parts] log2 weighted densities."""
     logs = tl.zeros((BN, BK), tl.float32)
     for first in range(0, D, BD):
@@ -53,9 +70,18 @@ def _log_densities(
 
 @triton.jit
 def _log_likelihoods(
-    x: Any, shift: Any, linear: Any, bias: Any, rows: Any, length: Any, K: Any,
-    D: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, BD: tl.constexpr,
-) -> Any:  # fmt: skip
+    x: tl.tensor,
+    shift: tl.tensor,
+    linear: tl.tensor,
+    bias: tl.tensor,
+    rows: tl.tensor,
+    length: tl.tensor,
+    K: tl.tensor,
+    D: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    BD: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
     """Each row's largest log2 density and the sum of densities relative to it, block by block."""
     top = tl.full((BN,), _IMPOSSIBLE, tl.float32)
     norm = tl.zeros((BN,), tl.float32)
@@ -70,9 +96,19 @@ def _log_likelihoods(
 
 @triton.jit(do_not_specialize=["K", "G"])
 def score_kernel(
-    x: Any, table: Any, shift: Any, linear: Any, bias: Any, out: Any, K: Any, G: Any,
-    D: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, BD: tl.constexpr,
-) -> None:  # fmt: skip
+    x: tl.tensor,
+    table: tl.tensor,
+    shift: tl.tensor,
+    linear: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    K: tl.tensor,
+    G: tl.tensor,
+    D: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    BD: tl.constexpr,
+) -> None:
     # Neighbouring programs share a chunk, so it is read from memory once.
     program = tl.program_id(0).to(tl.int64)
     chunk, mixture = program // G, program % G
@@ -90,9 +126,19 @@ def score_kernel(
 
 @triton.jit(do_not_specialize=["K"])
 def statistics_kernel(
-    x: Any, table: Any, shift: Any, linear: Any, bias: Any, active: Any, out: Any, K: Any,
-    D: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, BD: tl.constexpr,
-) -> None:  # fmt: skip
+    x: tl.tensor,
+    table: tl.tensor,
+    shift: tl.tensor,
+    linear: tl.tensor,
+    bias: tl.tensor,
+    active: tl.tensor,
+    out: tl.tensor,
+    K: tl.tensor,
+    D: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    BD: tl.constexpr,
+) -> None:
     chunk = tl.program_id(0).to(tl.int64)
     parts = tl.program_id(1) * BK + tl.arange(0, BK)
     dims = tl.program_id(2) * BD + tl.arange(0, BD)
@@ -131,9 +177,19 @@ def statistics_kernel(
 
 @triton.jit(do_not_specialize=["K", "S"])
 def kmeans_kernel(
-    x: Any, table: Any, shift: Any, centres: Any, bias: Any, out: Any, K: Any, S: Any,
-    D: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, BD: tl.constexpr,
-) -> None:  # fmt: skip
+    x: tl.tensor,
+    table: tl.tensor,
+    shift: tl.tensor,
+    centres: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    K: tl.tensor,
+    S: tl.tensor,
+    D: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    BD: tl.constexpr,
+) -> None:
     program = tl.program_id(0).to(tl.int64)
     chunk = program // S
     parts = tl.program_id(1) * BK + tl.arange(0, BK)

@@ -1,0 +1,1 @@
+"""The papers' tables and the benchmarks, as commands to run from the repository's root."""

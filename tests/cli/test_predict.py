@@ -1,0 +1,135 @@
+import json
+import sys
+import xml.etree.ElementTree as ET
+
+import numpy as np
+import pytest
+import safetensors
+import safetensors.torch
+import soundfile
+import torch
+
+import ascgpu
+from ascgpu.classifier import _checksum
+from ascgpu.evaluation.results import read_results
+from ascgpu.features.mfcc import Mfcc
+from ascgpu.report.page import write_report
+from tests.helpers import ROOT, command, python, save, tone
+
+
+def test_predict_prints_csv_as_a_real_process(model, scenes):
+    finished = python("-m", "ascgpu.predict", model / "model.safetensors", scenes / "car").ok()
+    assert finished.out.startswith("path,label,probability")
+    assert [row["label"] for row in finished.rows] == ["car"] * 6
+
+
+def test_samples_give_what_their_file_gives(model, scenes):
+    classifier, path = ascgpu.load(model), scenes / "park/park-2/1.wav"
+    samples, rate = soundfile.read(path)
+    assert classifier.predict_samples(samples, rate) == classifier.predict(path)
+    assert classifier.predict_samples(
+        np.pad(samples, ((999, 30_000), (0, 0))), rate
+    ) == classifier.predict(path)
+    with pytest.raises(ascgpu.UserError, match="length, channels"):
+        classifier.predict_samples(samples.T, rate)
+
+
+@pytest.fixture
+def timeline(train, tones, tmp_path):
+    train.on_folder(tones)
+    noise = np.random.default_rng(0).uniform(-1, 1, (8000, 1))
+    parts = [tone(300, 0), tone(300, 1), tone(848, 2), tone(300, 3), tone(300, 4), 0 * noise, noise]
+    path = save(tmp_path / "long.flac", np.concatenate([*parts, tone(848, 1)[:4000]]))
+    return lambda *options: command("predict", train.out, path, "--window", 0.5, *options).ok()
+
+
+def test_a_timeline_flags_silent_and_unfamiliar_windows(timeline, tmp_path):
+    rows = timeline("--plot", tmp_path / "plot.svg").rows
+    assert [
+        row["flag"] or row["label"] for row in rows
+    ] == ["low", "low", "high", "low", "low", "silent", "unfamiliar", "high"]
+    assert [(row["label"], row["probability"]) for row in rows[5:6]] == [("", "0.000")]
+    assert rows[6]["probability"] == "0.500"
+    assert (rows[-1]["start"], rows[-1]["end"]) == ("3.500", "3.750")
+    assert {"low", "high", "silent", "unfamiliar"} < set(
+        ET.parse(tmp_path / "plot.svg").getroot().itertext()
+    )
+
+
+def test_hops_smoothing_and_audacity_labels(timeline):
+    plain = timeline().rows
+    assert timeline("--hop", 0.25).rows[:13:2] == plain[:7]
+    assert timeline("--hop", 1).rows == plain[::2]
+    lines = timeline("--smooth", 3, "--format", "audacity").out.splitlines()
+    assert (lines[2], lines[5], len(lines)) == ("1.000\t1.500\tlow", "2.500\t3.000\t(silent)", 8)
+
+
+def rewrite(source, target, change):
+    tensors = safetensors.torch.load_file(source)
+    with safetensors.safe_open(source, "pt") as file:
+        metadata = change(file.metadata())
+    safetensors.torch.save_file(
+        tensors, target, metadata | {"checksum": _checksum(metadata["ascgpu"], tensors)}
+    )
+
+
+def test_a_damaged_or_newer_model_is_explained(model, scenes, tmp_path):
+    path, content = tmp_path / "model.safetensors", (model / "model.safetensors").read_bytes()
+    command("predict", path, scenes).fails("no model")
+    for damaged in (
+        b"",
+        content[:999],
+        content[:-1] + bytes([content[-1] ^ 1]),
+        safetensors.torch.save({}),
+    ):
+        path.write_bytes(damaged)
+        command("predict", path, scenes).fails("damaged")
+    rewrite(model / "model.safetensors", path, lambda own: own | {"format_version": "2"})
+    command("predict", path, scenes).fails("Upgrade")
+
+
+@pytest.mark.parametrize(
+    "replacement", ['"kind": "this.s"', '"kind": "mfcc", "_target_": "this.s"', '"kind": "mlp"']
+)
+def test_loading_imports_nothing_that_the_file_names(model, scenes, tmp_path, replacement):
+    def change(own):
+        return own | {"ascgpu": own["ascgpu"].replace('"kind": "mfcc"', replacement)}
+
+    rewrite(model / "model.safetensors", tmp_path / "model.safetensors", change)
+    command("predict", tmp_path, scenes).fails()
+    assert "this" not in sys.modules
+
+
+FIXTURES = ROOT / "tests/fixtures/format1"
+
+
+@pytest.mark.parametrize("name", ["gmm", "hierarchy", "mlp", "ensemble"])
+def test_format_version_1_still_opens(name, tmp_path):
+    """Never remake these files: they stand for what users have stored."""
+    expected = json.loads((FIXTURES / name / "expected.json").read_bytes())
+    found = ascgpu.load(FIXTURES / name, "cpu").predict_samples(tone(440, 0, 1, 22050, 2), 22050)
+    assert found.probabilities == pytest.approx(expected, rel=0.02)
+    results = read_results(FIXTURES / name)
+    write_report(results, tmp_path)
+    assert f"{results['accuracy']:.1f}" in command("summarize", FIXTURES / name).ok().out
+    assert "B - A" in command("compare", FIXTURES / name, FIXTURES / "gmm").ok().out
+
+
+def test_extract_mirrors_folders_and_loses_nothing(tmp_path):
+    for name in "a/x.wav", "a/x.flac", "b/c d/x.y.WAV":
+        save(tmp_path / "in" / name, tone(300, len(name)), subtype="PCM_16")
+    out = tmp_path / "out"
+    settings = f"input={tmp_path / 'in'}", f"output_dir={out}", "device=cpu"
+    command("extract", "features=mfcc", *settings).ok()
+    assert sorted(p.relative_to(out).as_posix() for p in out.rglob("*.*")) == [
+        "a/x.flac.npy",
+        "a/x.wav.npy",
+        "b/c d/x.y.npy",
+    ]
+    expected = Mfcc()(torch.from_numpy(soundfile.read(tmp_path / "in/a/x.wav")[0]), 16000)
+    command("extract", *settings).ok()
+    command("extract", "features=cqcc", *settings).fails("overwrite=true")
+    np.testing.assert_array_equal(np.load(out / "a/x.wav.npy"), expected)
+    (tmp_path / "in/bad.wav").write_text("not audio")
+    command("extract", "features=cqcc", "overwrite=true", *settings).fails("bad.wav")
+    assert np.load(out / "a/x.wav.npy").shape[1] == 20

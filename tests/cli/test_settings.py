@@ -1,0 +1,101 @@
+import pytest
+import torch
+
+from tests.helpers import FEATURES, ROOT, SMALL_DEMO, command, python, tone_folder
+
+MISTAKES = {
+    "clusters=auto_db": "+clusters=",
+    "+clusters=autodb": "auto_ch, auto_db",
+    "clusters.k=3": "+clusters=fixed",
+    "+clusters=auto_db clusters.k=3": "+clusters=fixed",
+    "+clusters=auto_db +clusters.k=3": "ignored",
+    "+clusters=fixed clusters.k=0": "clusters.k must be a whole number",
+    "+clusters=fixed clusters.k=2,3": "-m",
+    "+clusters=manual": "clusters.counts is needed",
+    "+clusters=fixed system=svm": "ignores clusters",
+    "system=svm system.components=8": "no setting system.components",
+    "system=fusion features=cqcc": "ignores features",
+    "system=ensemble features.bands=9": "ignores features.bands",
+    "system=fusion system.branches.cqcc.features.channel=side": "system.channels",
+    "system=hierarchy system.inner=svm": "system@system.inner=svm",
+    "system.components=many": "whole number",
+    "system.groups={a:[é]}": "quotes",
+    "+sed=1": "ignored",
+    "data=folder": "data.path is needed",
+    "data.path=here": "data=folder",
+    "data.input=logmel features.bands=9": "ignored with data.input=logmel",
+    "data.input=features features=cqcc": "ignored with data.input=features",
+    "device=gpu": "auto, cpu, cuda",
+    "plugins=[no_such_module]": "no_such_module",
+}
+
+
+@pytest.mark.parametrize("settings", MISTAKES)
+def test_a_mistake_gets_a_short_message_that_says_what_to_do(train, settings):
+    assert len(train.run(*settings.split()).fails(MISTAKES[settings]).err) < 300
+    assert not train.out.exists()
+
+
+def test_help_and_mistakes_are_answered_without_torch():
+    program = f"""
+import sys
+from tests.helpers import command
+for name in "train extract predict compare summarize cache download".split():
+    assert command(name, "--help").ok().out
+for settings in {list(MISTAKES)}:
+    command("train", *settings.split()).fails()
+command("predict", "model", "a.wav", "--hop", "1").fails("--window")
+assert "torch" not in sys.modules
+"""
+    python("-c", program).ok()
+
+
+def test_help_names_every_choice():
+    shown = command("train", "--help").ok().out
+    for group in "data", "features", "system", "clusters", "experiment":
+        line = next(
+            line for line in shown.splitlines() if line.strip(" +").startswith(f"{group}: ")
+        )
+        assert {*line.split(": ")[1].split(", ")} == {
+            p.stem for p in (ROOT / "conf" / group).glob("*.yaml")
+        }
+
+
+@pytest.mark.parametrize(
+    "name", ["2024_05", "rec (1)", "Ibáñez", "a,b", "it's", "1e3", "x=y", "~/data", "[1]"]
+)
+def test_paths_are_taken_as_typed(train, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    tone_folder(tmp_path / name.removeprefix("~/"))
+    train.folder_run(name, f"output_dir={name}_1").ok()
+    assert (tmp_path / f"{name.removeprefix('~/')}_1/results.json").is_file()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_cuda_without_a_gpu(train):
+    train.run("device=cuda").fails("device=cpu")
+
+
+@pytest.mark.parametrize("name", FEATURES)
+def test_every_feature_trains_and_predicts(train, tones, name):
+    assert (
+        train.on_folder(tones, f"features={name}")["config"]["system"]["features"]["kind"] == name
+    )
+    assert command("predict", train.out, tones / "high/0.wav").ok().rows[0]["label"] == "high"
+
+
+def test_the_mlp_takes_log_mels_unless_told_otherwise(train, tones):
+    for settings, kind in ([], "logmel"), (["features=mfcc"], "mfcc"):
+        results = train(
+            "data=folder", f"data.path={tones}", "system=mlp", "system.epochs=1", *settings
+        )
+        assert results["config"]["system"]["features"]["kind"] == kind
+
+
+def test_the_reports_hierarchy_ships_as_an_experiment(train):
+    results = train(*SMALL_DEMO, "+experiment=report_hierarchy")
+    by_fold = [fold["members"]["stage 2/indoor"]["weights"]["left"] for fold in results["folds"]]
+    assert results["final"]["members"]["stage 2/indoor"]["weights"]["left"] == pytest.approx(
+        sum(by_fold) / 3
+    )

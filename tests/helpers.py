@@ -1,0 +1,105 @@
+"""Running the commands, and making recordings."""
+
+import contextlib
+import csv
+import io
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import soundfile
+
+from ascgpu.cli.guard import guarded
+
+ROOT = Path(__file__).parents[1]
+SMALL_DEMO = "data.locations=3", "data.clips=2", "data.seconds=1", "data.folds=3"
+SYSTEMS = sorted(path.stem for path in (ROOT / "conf/system").glob("*.yaml"))
+FEATURES = sorted(path.stem for path in (ROOT / "conf/features").glob("*.yaml"))
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        return list(csv.DictReader(io.StringIO(self.out)))
+
+    def ok(self):
+        assert self.status == 0, self.err
+        return self
+
+    def fails(self, *words):
+        assert self.status != 0
+        assert "Traceback" not in self.err
+        for word in words:
+            assert str(word) in self.err
+        return self
+
+
+def command(name, *arguments):
+    """A command's `main` in this process, which saves importing torch each time."""
+    out, err = io.StringIO(), io.StringIO()
+    main = import_module(name if "." in name else f"ascgpu.{name}").main
+    with (
+        mock.patch.object(sys, "argv", [name, *map(str, arguments)]),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        pytest.raises(SystemExit) as ended,
+    ):
+        guarded(main)
+    return Finished(ended.value.code or 0, out.getvalue(), err.getvalue())
+
+
+def environment(**more):
+    return os.environ | {"PYTHONPATH": str(ROOT)} | more
+
+
+def python(*arguments, cwd=ROOT, **variables):
+    """A fresh interpreter."""
+    line = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(
+        line, cwd=cwd, env=environment(**variables), capture_output=True, text=True
+    )
+    return Finished(done.returncode, done.stdout, done.stderr)
+
+
+def tone(pitch, seed=0, seconds=0.5, rate=16000, channels=1):
+    """A tone in noise: [samples, channels]."""
+    rng = np.random.default_rng([int(pitch), seed])
+    time = np.arange(round(seconds * rate))[:, None] / rate
+    noise = 0.02 * rng.standard_normal((len(time), channels))
+    return (0.2 * np.sin(2 * np.pi * pitch * rng.uniform(0.95, 1.05) * time) + noise).astype("f4")
+
+
+def save(path, samples, rate=16000, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, samples, rate, **options)
+    return path
+
+
+def tone_folder(root, classes=("low", "high"), clips=5, **options):
+    """One subfolder a class, with a pitch for each."""
+    for number, name in enumerate(classes):
+        for clip in range(clips):
+            samples = tone(300 * (number + 1) ** 1.5 % 7000, clip, **options)
+            save(root / name / f"{clip}.wav", samples, options.get("rate", 16000))
+    return root
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def outcome(results):
+    """What must not depend on how a run was carried out."""
+    return {key: value for key, value in results.items() if key not in ("seconds", "config")}

@@ -1,0 +1,130 @@
+"""What must hold for every system in conf/."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import ascgpu
+from ascgpu import kinds
+from ascgpu.classifier import Classifier
+from ascgpu.evaluation import crossval
+from ascgpu.store import Store
+from tests.helpers import SMALL_DEMO, SYSTEMS, outcome, save, tone
+
+CASES = [(f"system={name}",) for name in SYSTEMS] + [
+    ("+clusters=auto_db",),
+    (
+        "+clusters=auto_ch",
+        "clusters.unit=clip",
+        "clusters.scaled=false",
+        "clusters.decision=mixture",
+    ),
+    ("system=hierarchy", "system@system.inner=gmm", "+clusters=fixed"),
+    ("system=fusion", "+system@system.branches.gmm=gmm", "~system.branches.cqcc"),
+    (
+        "system=ensemble",
+        "system.use=[supervector,covariance,ivector,side_patterns]",
+        "system.views.ivector.lda=true",
+    ),
+]
+each_case = pytest.mark.parametrize("case", CASES, ids=" ".join)
+
+
+def trained(model):
+    tensors = {}
+    return json.dumps(kinds.describe(model, tensors)), tensors
+
+
+def first_fold(train, monkeypatch, scenes, tmp_path, case, spoil):
+    """The model of fold 1, whose test clips may have other audio and labels."""
+    lines = ["path,label,group,fold"]
+    for number, path in enumerate(sorted(scenes.rglob("*.wav"))):
+        label, fold = path.parent.name.split("-")
+        if spoil and fold == "1":
+            label = ["bus", "park", "cafe"][number % 3]
+            path = save(tmp_path / f"{number}.wav", tone(99 * number + 99, 0, 1.3, 22050, 2), 22050)
+        lines.append(f"{path},{label},{label}{fold},{fold}")
+    (tmp_path / "clips.csv").write_text("\n".join(lines))
+    models, train_fold = [], crossval.train_fold
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            crossval, "train_fold", lambda *a: models.append(train_fold(*a)) or models[-1]
+        )
+        patch.setattr(
+            Store,
+            "get",
+            lambda self, s, key, get=Store.get: get(self, s, key) if s == "features" else None,
+        )
+        results = train("data=table", f"data.path={tmp_path / 'clips.csv'}", "final=false", *case)
+    return trained(models[0]), results
+
+
+@each_case
+def test_a_folds_test_clips_change_nothing_that_it_trains(
+    train, monkeypatch, scenes, tmp_path, case
+):
+    clean, spoiled = (
+        first_fold(train, monkeypatch, scenes, tmp_path, case, s) for s in (False, True)
+    )
+    assert clean[0][0] == spoiled[0][0]
+    torch.testing.assert_close(clean[0][1], spoiled[0][1], rtol=0, atol=0)
+    assert clean[1]["accuracy"] > 25  # chance is 11
+
+
+def test_the_reports_protocol_does_see_them_and_says_so(train, monkeypatch, scenes, tmp_path):
+    case = ["+experiment=report_fusion"]
+    clean, spoiled = (
+        first_fold(train, monkeypatch, scenes, tmp_path, case, s)[1] for s in (False, True)
+    )
+    assert clean["folds"][0]["weights"] != spoiled["folds"][0]["weights"]
+    for name in "results.json", "predictions.csv", "report.html", "figures/recall.svg":
+        assert "optimistic" in (train.out / name).read_text()
+    assert "optimistic" in train.finished.out
+
+
+@each_case
+def test_a_saved_model_predicts_what_the_live_one_did(train, monkeypatch, scenes, case):
+    live, original = [], Classifier.save
+    monkeypatch.setattr(
+        Classifier, "save", lambda self, path: live.append(self) or original(self, path)
+    )
+    train(*SMALL_DEMO, *case)
+    paths = sorted(scenes.rglob("*.wav"))
+    found = list(ascgpu.load(train.out, "cpu").predict_each(paths))
+    assert found == list(live[0].predict_each(paths))
+    assert (
+        np.mean([own.label == path.parts[-3] for own, path in zip(found, paths, strict=True)]) > 0.6
+    )
+
+
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_no_tensor_is_made_on_the_default_device(train, monkeypatch, scenes, tmp_path, name):
+    """Without a GPU, this finds what would be on the wrong device with one."""
+    train.cache, threads = tmp_path / "cache", torch.get_num_threads()
+    clustering = ["+clusters=auto_db", "clusters.decision=mixture"] * (name == "gmm")
+    torch.set_num_threads(1)  # the default device is the thread's own
+    try:
+        with torch.device("meta"):
+            train(
+                "data=folder", f"data.path={scenes}", "data.folds=2", f"system={name}", *clustering
+            )
+            found = ascgpu.load(train.out, "cpu").predict(scenes / "car/car-1/1.wav")
+    finally:
+        torch.set_num_threads(threads)
+    assert 0 < found.probability <= 1
+
+
+@pytest.mark.cuda
+@each_case
+def test_cuda_scores_like_the_cpu_and_repeats_itself(train, scenes, case):
+    expected = train(*SMALL_DEMO, *case)
+    paths = sorted(scenes.rglob("*.wav"))
+    labels = [
+        [p.label for p in ascgpu.load(train.out, d).predict_each(paths)] for d in ("cpu", "cuda")
+    ]
+    assert np.mean(np.equal(*labels)) > 0.95
+    found = train(*SMALL_DEMO, *case, "device=cuda")
+    assert found["accuracy"] == pytest.approx(expected["accuracy"], abs=15)
+    assert outcome(train(*SMALL_DEMO, *case, "device=cuda")) == outcome(found)
