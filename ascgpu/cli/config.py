@@ -23,7 +23,8 @@ def _check_values(tree: dict[str, Any], prefix: str) -> None:
         elif isinstance(value, dict) and key != "groups":
             _check_values(value, f"{prefix}{key}.")
         elif key in ("data", "features", "system", "inner", "clusters") and value is not None:
-            raise UserError(f"{prefix}{key}={value} names no config; choose one as {key}=name.")
+            group = ("system" if key == "inner" else key) + (f"@{prefix}{key}" if prefix else "")
+            raise UserError(f"{prefix}{key}={value} names no config. Write {group}={value}.")
 
 
 def _check_used(cfg: DictConfig, overrides: list[str]) -> None:

@@ -52,6 +52,8 @@ def _advice(error: Exception) -> str:
     if unknown := re.match(r"Could not override '(.+?)'", message):
         if unknown[1] in ("clusters", "experiment"):
             return f"{unknown[1]}= needs a plus sign in front: +{unknown[1]}=..."
+        if unknown[1] == "data.path":
+            return "data.path needs a layout too, such as data=folder, data=table or data=dcase."
         if unknown[1].startswith("clusters."):
             return (
                 f"{unknown[1]} needs a cluster rule that has it: +clusters=fixed has k, "

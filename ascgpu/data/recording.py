@@ -22,6 +22,7 @@ AUDIO = {f".{name.lower()}" for name in soundfile.available_formats()} - {".raw"
 AUDIO |= {".aif", ".aifc", ".oga", ".opus", ".bwf", ".wave", ".snd", ".sph"} | UNDECODABLE
 
 _SHORT_CHUNK = re.compile(r"(?:data|SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)")
+_CUT_SIGNS = "lacks an end-of-stream", "truncated", "does not match value from 'ds64'"
 _STREAMED = 0x7F000000  # programs that write to a pipe declare a huge size
 
 
@@ -90,7 +91,7 @@ def _require_whole(file: soundfile.SoundFile) -> None:
     log = file.extra_info
     sizes = [(int(declared), int(found)) for declared, found in _SHORT_CHUNK.findall(log)]
     cut = any(found + 8 < declared < _STREAMED for declared, found in sizes)
-    if cut or file.frames >= 1 << 62 or "lacks an end-of-stream" in log or "truncated" in log:
+    if cut or file.frames >= 1 << 62 or any(sign in log for sign in _CUT_SIGNS):
         raise BadFile("is truncated: it holds less audio than it declares")
 
 
@@ -132,18 +133,19 @@ def require_suitable(header: Header, source: Source) -> None:
         )
 
 
-def conform(data: np.ndarray, rate: int, source: Source) -> np.ndarray:
+def conform(data: np.ndarray, rate: float, source: Source) -> np.ndarray:
     """Check [L, width] data at `rate`, and bring it to the source's rate."""
     if not np.isfinite(data).all():
         silent = np.isneginf(data).all(1, keepdims=True)  # the log of zero in every band
         data = np.where(silent, np.float32(0), data)
         if source.input != "logmel" or not np.isfinite(data).all():
             raise BadFile("holds values that are not finite (NaN or infinity)")
-    if rate == source.rate:
-        return data
-    import soxr
+    for step in (source.bandwidth * source.rate, source.rate):
+        if step != rate:
+            import soxr
 
-    return soxr.resample(data, rate, source.rate)
+            data, rate = soxr.resample(data, rate, step), step
+    return data
 
 
 def read(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from ascgpu.data.corpus import Clip
@@ -11,6 +12,10 @@ from ascgpu.data.silence import is_silent
 from ascgpu.data.source import Source
 from ascgpu.errors import BadFile, listing
 from ascgpu.store import file_digest
+
+# Each resampler and converter rolls off in its own way near half the rate, which is enough to tell
+# a resampled file from a native one. In a mixed set, that part is cut from every file.
+_COMMON_BANDWIDTH = 0.8
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ def _cut(clip: Clip, seconds: float | None) -> list[Clip]:
     edges = [index * seconds for index in range(count)] + [clip.seconds]
     return [
         replace(clip, name=f"{clip.name}#t={a:g},{b:g}", start=a, end=b, seconds=b - a)
-        for a, b in zip(edges, edges[1:], strict=False)
+        for a, b in pairwise(edges)
     ]
 
 
@@ -41,10 +46,14 @@ def _common_source(
         widths = Counter(header.width for _, header in training).most_common(1)
         return Source(data["input"], data["frame_rate"], widths[0][0] if widths else None), []
     rates = sorted({header.rate for _, header in training}) or [44100]
-    if data["rate"] or len(rates) == 1:
-        return Source("audio", data["rate"] or rates[0]), []
+    rate = data["rate"] or rates[0]
+    if len(rates) == 1 or rate <= _COMMON_BANDWIDTH * rates[0]:
+        return Source("audio", rate), []
+    source = Source("audio", rate, bandwidth=_COMMON_BANDWIDTH)
+    if data["rate"]:
+        return source, []
     lowest = [clip.name for clip, header in training if header.rate == rates[0]]
-    return Source("audio", rates[0]), [
+    return source, [
         f"Sample rates are mixed ({listing(rates, 12)} Hz). All audio is taken at the lowest, so "
         f"that bandwidth cannot give a label away. It was set by: {listing(lowest)}."
     ]

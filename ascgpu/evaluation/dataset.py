@@ -9,7 +9,7 @@ import numpy as np
 from ascgpu.data import groups, splits
 from ascgpu.data.corpus import Clip, classes_of
 from ascgpu.data.survey import Survey
-from ascgpu.errors import UserError, bad_files, listing
+from ascgpu.errors import UserError, listing
 from ascgpu.features.loading import Loaded
 from ascgpu.systems.base import Clips, Task
 
@@ -27,12 +27,6 @@ class Dataset:
     split: dict[str, Any]  # how, for the results
     notes: list[str]
     caveats: list[str]
-
-
-def require_readable(failures: dict[str, str], on_error: str, total: int) -> None:
-    if failures and (on_error == "stop" or not total):
-        advice = "Fix or remove them, or go on without them with data.on_error=skip."
-        raise UserError(f"{bad_files(failures)}\n{advice}")
 
 
 def _generated_folds(task: Task, count: int, grouped: bool) -> list[splits.Fold]:
@@ -79,6 +73,8 @@ def assemble(
     evidence = [*grouped_by, *(["the files that were cut"] if any(c.end for c in own) else [])]
     caveats = [] if evidence else [NO_GROUPS]
     notes = list(survey.notes)
+    if loaded.failures:
+        notes.append(f"{len(loaded.failures)} file(s) were skipped; results.json lists them.")
     if copies := len(own) - len(set(loaded.sounds[: len(own)])):
         evidence.append(f"identical audio ({copies} copies)")
     if grouped_by and (loose := len({clip.path for clip in own if not clip.group})):

@@ -13,34 +13,23 @@ import ascgpu
 from ascgpu import devices, files, kinds, memory
 from ascgpu.classifier import Classifier
 from ascgpu.console import Stopwatch, say
-from ascgpu.data.corpus import classes_of
 from ascgpu.data.readers import read_corpus
-from ascgpu.data.source import Source
-from ascgpu.data.survey import all_stereo, survey
 from ascgpu.evaluation import results as folder
 from ascgpu.evaluation.crossval import CrossValidation, Outcome, score
-from ascgpu.evaluation.dataset import OPTIMISTIC, Dataset, assemble, require_readable
+from ascgpu.evaluation.dataset import OPTIMISTIC, Dataset, assemble
+from ascgpu.evaluation.plan import Plan
 from ascgpu.evaluation.scoring import COLUMNS, evaluate
-from ascgpu.features.base import Input, Pooled, feature_of
-from ascgpu.features.extraction import require_computable
-from ascgpu.features.loading import load
-from ascgpu.parallel import each, serial_ops
+from ascgpu.parallel import serial_ops
 from ascgpu.report.page import write_report
 from ascgpu.store import Store, code_digest, digest
-from ascgpu.systems.base import Clips, Setting, System, Task, fit
+from ascgpu.systems.base import Clips, Task, fit
 from ascgpu.systems.familiarity import Familiarity
 
 SYNTHETIC = "synthetic data"
 
 
-def inputs_of(system: System) -> tuple[Input, ...]:
-    """The system's own, and last the summary by which unfamiliar input is told."""
-    watched = Pooled(feature_of(system.inputs[0]))
-    return *(wanted for wanted in dict.fromkeys(system.inputs) if wanted != watched), watched
-
-
 def _final(
-    validation: CrossValidation, dataset: Dataset, outcomes: list[Outcome], source: Source
+    validation: CrossValidation, dataset: Dataset, outcomes: list[Outcome], plan: Plan
 ) -> Classifier:
     system, task = validation.system, dataset.task.select(dataset.final.train)
     say("Training the final model")
@@ -48,11 +37,15 @@ def _final(
         task = replace(task, fold_details=tuple(outcome.details for outcome in outcomes))
     with task.watch.stage("training"):
         model = fit(system, task)
-    inputs = inputs_of(system)
-    familiarity = Familiarity.of(task, Pooled(feature_of(inputs[0])))
-    calibration, caveats = validation.calibrate(outcomes), tuple(dataset.caveats)
     return Classifier(
-        task.classes, source, inputs, model, calibration, familiarity, caveats, task.device
+        task.classes,
+        plan.survey.source,
+        plan.inputs,
+        model,
+        validation.calibrate(outcomes),
+        Familiarity.of(task),
+        tuple(dataset.caveats),
+        task.device,
     )
 
 
@@ -62,14 +55,14 @@ def _versions() -> dict[str, str]:
 
 
 def _evaluate(
-    validation: CrossValidation, dataset: Dataset, source: Source, final: bool
+    validation: CrossValidation, dataset: Dataset, plan: Plan, final: bool
 ) -> tuple[folder.Results, list[list[Any]], Classifier | None]:
     outcomes = [validation.run(fold) for fold in dataset.folds]
     calibrations = [validation.calibration_for(outcome, outcomes) for outcome in outcomes]
     results, rows = evaluate(dataset, outcomes, calibrations)
     if not final and not len(dataset.final.test):
         return results, rows, None
-    classifier = _final(validation, dataset, outcomes, source)
+    classifier = _final(validation, dataset, outcomes, plan)
     results["final"] = classifier.model.details
     if len(dataset.final.test):
         outcome = score(classifier.model, dataset.task, dataset.final)
@@ -80,39 +73,30 @@ def _evaluate(
 
 def _run(config: dict[str, Any], out: Path, store: Store, device: torch.device) -> folder.Results:
     data, watch = config["data"], Stopwatch()
-    system: System = kinds.build(config["system"])
+    system = kinds.build(config["system"])
     with watch.stage("reading"):
         corpus = read_corpus(data, store)
-        classes = classes_of(corpus.clips)
-        surveyed = survey(corpus.clips, data, each)
-        source = surveyed.source
-        stereo = all_stereo((clip for clip in surveyed.clips if not clip.held_out), source)
-    system = system.suited_to(Setting(source.input, stereo, classes))
-    require_computable(system.inputs, source)
+        plan = Plan.of(corpus.clips, data, system)
     fingerprint = digest(
         {key: value for key, value in config.items() if key not in folder.OPERATIONAL},
-        [replace(clip, path=Path()) for clip in surveyed.clips],
+        [replace(clip, path=Path()) for clip in plan.survey.clips],
         [code_digest(".", *kinds.plugin_files()), _versions(), device.type],
     )
     with folder.claimed(out, fingerprint, config["overwrite"]) as finished:
         if finished:
             say(f"This run has already finished in {out}; overwrite=true repeats it.")
             return finished
-        say(f"{len(surveyed.clips)} clips, {len(classes)} classes, on {devices.name_of(device)}")
+        say(f"{len(plan.survey.clips)} clips, on {devices.name_of(device)}")
         with watch.stage("features"):
-            loaded = load(surveyed.clips, inputs_of(system), source, store, device)
-        failures = surveyed.failures | loaded.failures
-        require_readable(failures, data["on_error"], len(loaded.clips))
+            plan, loaded = plan.load(store, device)
         none = np.empty(0)
         base = Task(Clips({}, none, none), none, none, (), config["seed"], device, store, watch)
-        dataset = assemble(loaded, surveyed, corpus.grouped_by, data["folds"], base)
+        dataset = assemble(loaded, plan.survey, corpus.grouped_by, data["folds"], base)
         dataset.caveats.extend([OPTIMISTIC] * system.is_optimistic)
         dataset.caveats.extend([SYNTHETIC] * (data["layout"] == "demo"))
-        if failures:
-            dataset.notes.append(f"{len(failures)} file(s) were skipped; results.json lists them.")
 
-        validation = CrossValidation(system, dataset.task, store, fingerprint)
-        figures, rows, classifier = _evaluate(validation, dataset, source, config["final"])
+        validation = CrossValidation(plan.system, dataset.task, store, fingerprint)
+        figures, rows, classifier = _evaluate(validation, dataset, plan, config["final"])
         results = {
             "format_version": folder.FORMAT_VERSION,
             "caveats": dataset.caveats,
@@ -120,8 +104,8 @@ def _run(config: dict[str, Any], out: Path, store: Store, device: torch.device) 
             "classes": list(dataset.task.classes),
             **figures,
             "split": dataset.split,
-            "source": vars(source),
-            "skipped": failures,
+            "source": vars(plan.survey.source),
+            "skipped": dict(sorted(loaded.failures.items())),
             "seconds": {stage: round(seconds, 3) for stage, seconds in watch.seconds.items()},
             "config": config,
             "versions": _versions(),

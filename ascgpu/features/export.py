@@ -2,6 +2,7 @@
 
 import io
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,8 @@ def export(config: dict[str, Any]) -> int:
     paths = require_found(root, config["data"]["input"])
     clips = [Clip(path, path.relative_to(base).as_posix(), "") for path in paths]
     surveyed = survey(clips, config["data"] | {"clip_seconds": None}, each)
-    require_computable([feature], surveyed.source)
+    source = replace(surveyed.source, bandwidth=1.0)  # features as defined, whatever lies beside
+    require_computable([feature], source)
     for note in surveyed.notes:
         say(note)
     stems = Counter(str(path.with_suffix("")).casefold() for path in paths)
@@ -37,9 +39,7 @@ def export(config: dict[str, Any]) -> int:
         shared = stems[str(clip.path.with_suffix("")).casefold()] > 1  # a.wav beside a.flac
         target = out / f"{clip.name}.npy" if shared else (out / clip.name).with_suffix(".npy")
         try:
-            (frames,) = extract(
-                [feature], read(clip.path, surveyed.source), surveyed.source, device
-            )
+            (frames,) = extract([feature], read(clip.path, source), source, device)
             np.save(content := io.BytesIO(), frames.numpy())
             if (
                 target.exists()

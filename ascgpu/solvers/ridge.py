@@ -122,4 +122,4 @@ def fit_ridge(
         turns = np.random.default_rng(seed).random(len(units)) * np.sqrt(sizes[labels])
         centres = units[torch.as_tensor(np.sort(turns.argsort()[:MOST_CENTRES]), device=x.device)]
         weights = _nystroem(units, centres, targets, balance, gamma, ridge)
-    return KernelRidge(mean, inner(white, axes.T), centres, weights, gamma)
+    return KernelRidge(mean, inner(white, axes.T), centres, weights.contiguous(), gamma)

@@ -131,7 +131,7 @@ class IVector(BackgroundView):
         white = whitener(units - centres, 1e-3, units.square().sum())
         between = (centres - units.mean(0)) @ white.T
         axes = torch.linalg.eigh(between.T @ between).eigenvectors[:, 1 - len(task.classes) :]
-        return loadings, white.T @ axes
+        return loadings, (white.T @ axes).contiguous()
 
     def vectors(
         self, statistics: Statistics, weights: Tensor, learned: tuple[Tensor, ...]

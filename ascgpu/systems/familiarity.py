@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,18 +10,29 @@ import torch
 from torch import Tensor
 
 from ascgpu.features.base import Pooled
+from ascgpu.features.logmel import LogMel
 from ascgpu.solvers.linear import squared_distances
 from ascgpu.systems.base import Clips, Task
 from ascgpu.systems.scaling import Scaling
 
+WATCHED = Pooled(LogMel(squared=True, floor=1e-8))  # cepstra cannot tell white noise from rain
+
 _MOST_KEPT = 2000
 _MARGIN = 1.5
+_LEAST_LIMITS = 0.8, 0.15  # for the two distances, in deviations for each value
 
 
 def _profile(pooled: Tensor) -> Tensor:
     """Means, and log deviations: a sound far steadier than any known is as odd as a wilder one."""
     means, deviations = pooled.chunk(2, 1)
-    return torch.cat([means, (deviations + 1e-6).log()], 1)
+    return torch.cat([means, (deviations + 1e-3).log()], 1)
+
+
+def _distances(profiles: Tensor, known: Tensor) -> Tensor:
+    """[N, 2]: to the nearest known profile, and to the range that the known ones span."""
+    nearest = squared_distances(profiles, known).amin(1).sqrt()
+    beyond = (profiles - profiles.clamp(known.amin(0), known.amax(0))).norm(dim=1)
+    return torch.stack([nearest, beyond], 1) / math.sqrt(known.shape[1])
 
 
 @dataclass(frozen=True)
@@ -28,22 +40,22 @@ class Familiarity:
     pooled: Pooled
     scaling: Scaling
     known: Tensor  # [M, values] profiles of training clips
-    limit: float
+    limits: Tensor  # [2]
 
     @staticmethod
-    def of(task: Task, pooled: Pooled) -> Familiarity:
-        """The limit is well past how far training clips lie from the nearest other recording."""
+    def of(task: Task) -> Familiarity:
+        """The limits are well past how far training clips lie from the other recordings."""
         kept = np.sort(np.random.default_rng(0).permutation(len(task.labels))[:_MOST_KEPT])
-        profiles = _profile(task.clips[pooled].select(kept).gather())
+        profiles = _profile(task.clips[WATCHED].select(kept).gather())
         scaling = Scaling.of(profiles, task.device)
         known = scaling(profiles)
-        groups = torch.as_tensor(task.groups[kept], device=task.device)
-        distances = squared_distances(known, known).masked_fill(groups[:, None] == groups, 1e30)
-        return Familiarity(
-            pooled, scaling, known, _MARGIN * float(distances.amin(1).sqrt().quantile(0.99))
-        )
+        folds = np.unique(task.groups[kept], return_inverse=True)[1] % 20
+        held = [torch.as_tensor(folds == fold, device=task.device) for fold in np.unique(folds)]
+        usual = [_distances(known[own], known[~own] if len(held) > 1 else known) for own in held]
+        limits = _MARGIN * torch.cat(usual).quantile(0.99, 0)
+        return Familiarity(WATCHED, scaling, known, limits.maximum(known.new_tensor(_LEAST_LIMITS)))
 
     def strangeness(self, clips: Clips) -> Tensor:
         """[clips]; above 1 is unfamiliar."""
         profiles = self.scaling(_profile(clips[self.pooled].gather()))
-        return squared_distances(profiles, self.known).amin(1).sqrt() / max(self.limit, 1e-6)
+        return (_distances(profiles, self.known) / self.limits).amax(1)

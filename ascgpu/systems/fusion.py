@@ -31,6 +31,21 @@ def _combine(scores: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
     return torch.tensordot(weights, scores.double(), 1) + offsets
 
 
+def _fit_without_negatives(scores: Tensor, labels: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
+    """FoCal's fit, dropping the members that it would count against their own verdicts.
+
+    On few clips, a useless member looks reliably wrong: a held-out class is always the rarer one.
+    """
+    kept, weights = list(range(len(scores))), scores.new_zeros(len(scores))
+    while kept:
+        found, offsets = fit_fusion(scores[kept], labels, ridge=ridge)
+        if found.min() >= 0:
+            weights[kept] = found
+            return weights, offsets
+        del kept[int(found.argmin())]
+    return weights + 1e-3, torch.zeros_like(offsets)
+
+
 @dataclass(frozen=True)
 class FusionModel(Model):
     members: dict[str, Model]
@@ -96,7 +111,7 @@ class Fusion(System):
             offsets = scores.new_tensor(by_class).mean(0)
         elif len(truth):
             labels = torch.as_tensor(truth, device=task.device)
-            weights, offsets = fit_fusion(scores, labels, ridge=self.ridge)
+            weights, offsets = _fit_without_negatives(scores, labels, self.ridge)
         else:  # nothing can be held out
             weights, offsets = scores.new_ones(len(members)), scores.new_zeros(len(task.classes))
         models = {name: model for name, (model, _) in members.items()}

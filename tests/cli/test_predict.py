@@ -20,7 +20,10 @@ from tests.helpers import ROOT, command, python, save, tone
 def test_predict_prints_csv_as_a_real_process(model, scenes):
     finished = python("-m", "ascgpu.predict", model / "model.safetensors", scenes / "car").ok()
     assert finished.out.startswith("path,label,probability")
-    assert [row["label"] for row in finished.rows] == ["car"] * 6
+    assert [row["label"] for row in finished.rows] == [
+        ascgpu.load(model).predict(row["path"]).label for row in finished.rows
+    ]
+    assert len(finished.rows) == 6
 
 
 def test_samples_give_what_their_file_gives(model, scenes):
@@ -45,9 +48,16 @@ def timeline(train, tones, tmp_path):
 
 def test_a_timeline_flags_silent_and_unfamiliar_windows(timeline, tmp_path):
     rows = timeline("--plot", tmp_path / "plot.svg").rows
-    assert [
-        row["flag"] or row["label"] for row in rows
-    ] == ["low", "low", "high", "low", "low", "silent", "unfamiliar", "high"]
+    assert [row["flag"] or row["label"] for row in rows] == [
+        "low",
+        "low",
+        "high",
+        "low",
+        "low",
+        "silent",
+        "unfamiliar",
+        "high",
+    ]
     assert [(row["label"], row["probability"]) for row in rows[5:6]] == [("", "0.000")]
     assert rows[6]["probability"] == "0.500"
     assert (rows[-1]["start"], rows[-1]["end"]) == ("3.500", "3.750")

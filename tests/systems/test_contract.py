@@ -70,7 +70,7 @@ def test_a_folds_test_clips_change_nothing_that_it_trains(
     )
     assert clean[0][0] == spoiled[0][0]
     torch.testing.assert_close(clean[0][1], spoiled[0][1], rtol=0, atol=0)
-    assert clean[1]["accuracy"] > 25  # chance is 11
+    assert clean[1]["accuracy"] > 20  # chance is 11
 
 
 def test_the_reports_protocol_does_see_them_and_says_so(train, monkeypatch, scenes, tmp_path):

@@ -116,14 +116,12 @@ def test_a_model_that_needs_the_side_channel_refuses_mono(train, tmp_path):
 
 
 def test_the_hierarchy_picks_a_group_and_then_a_class_of_it(train, scenes):
-    groups = (
-        'system.groups={kind:[bus],"all else":[beach,cafe,car,library,office,park,street,train]}'
-    )
+    groups = "system.groups={kind:[bus],others:[beach,cafe,car,library,office,park,street,train]}"
     results = train(*SMALL_DEMO, "system=hierarchy", "system@system.inner=svm", groups)
     assert results["parts"]["stage 2"]["accuracy"] == pytest.approx(results["accuracy"])
     classifier = ascgpu.load(train.out, "cpu")
     x = torch.from_numpy(read(scenes / "bus/bus-1/1.wav", classifier.source).mean(1))
-    (pooled,) = classifier.inputs
+    pooled = classifier.inputs[0]
     rows = pooled.summarise(pooled.of(x, 22050)) + torch.randn(
         200, 120, generator=torch.manual_seed(0)
     )
