@@ -13,9 +13,11 @@ import torch
 from torch import Tensor
 
 from ascgpu.files import require_space
+from ascgpu.parallel import each
 
 # A run holds at most three large arrays: the features, a fold's scaled copy, and its subclasses.
 LARGE_ARRAYS = 3
+_SMALL = 1 << 16  # bytes that are not worth a file
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def fits(size: int, device: torch.device) -> bool:
 def allocate(shape: tuple[int, ...], device: torch.device) -> Tensor:
     """An empty float32 array, as near to `device` as the budget allows."""
     size = 4 * math.prod(shape)
-    if device.type != "cpu" and fits(size, device):
+    if size <= _SMALL or (device.type != "cpu" and fits(size, device)):
         return torch.empty(shape, dtype=torch.float32, device=device)
     if fits(size, torch.device("cpu")):
         return torch.from_numpy(np.empty(shape, np.float32))  # NumPy asks for huge pages
@@ -62,3 +64,14 @@ def allocate(shape: tuple[int, ...], device: torch.device) -> Tensor:
         if hasattr(os, "posix_fallocate"):  # else a disk that fills later kills the process
             os.posix_fallocate(file.fileno(), 0, size)
         return torch.from_numpy(np.memmap(file, np.float32, "w+", shape=shape))
+
+
+def take(values: Tensor, rows: np.ndarray, device: torch.device) -> Tensor:
+    """A copy of these rows of [N, D], within the budget."""
+    taken = allocate((len(rows), values.shape[1]), device)
+    step = 1 << (14 if values.is_cpu else 22)
+    parts = zip(
+        torch.as_tensor(rows, device=values.device).split(step), taken.split(step), strict=True
+    )
+    each(lambda part: part[1].copy_(values.index_select(0, part[0])), parts)
+    return taken

@@ -95,7 +95,7 @@ RULES: dict[str, Rule] = {
     "seconds": _number(0.1, 600),
     "window": _number(0.004, 0.05),
     "hop": _number(0.001, 1),
-    "preemphasis": _number(0, 1),
+    **dict.fromkeys(["preemphasis", "warm_up"], _number(0, 1)),
     "channel": _one_of(*CHANNELS),
     "channels": _list_of(_one_of(*CHANNELS)),
     "weighting": _one_of("energy", "magnitude"),

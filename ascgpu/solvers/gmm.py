@@ -12,7 +12,7 @@ from ascgpu.frames import Frames, FramesLike
 from ascgpu.parallel import serial_ops
 from ascgpu.solvers.kernels import IMPOSSIBLE, looks_at, passes
 from ascgpu.solvers.kmeans import kmeans
-from ascgpu.solvers.seeding import centre_of
+from ascgpu.solvers.seeding import centre_of, sample
 
 _LN2 = math.log(2)
 _STARVED = 1e-3  # a component with less than this share of one frame is dropped
@@ -75,6 +75,12 @@ def _maximise(totals: Tensor, lengths: Tensor, regularisation: float) -> tuple[T
     return mass * (mass > _STARVED) / lengths[:, None], means, variances
 
 
+def _warm_up_sizes(lengths: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """An eighth of each problem, within bounds; or all of it, where a sample would save little."""
+    sizes = np.clip(lengths // 8, 256 * counts, 2048 * counts)
+    return np.where(2 * sizes < lengths, sizes, lengths)
+
+
 @serial_ops()
 def fit_gmm(
     data: FramesLike,
@@ -83,14 +89,16 @@ def fit_gmm(
     iterations: int = 40,
     tolerance: float = 1e-3,
     regularisation: float = 1e-3,
+    warm_up: float = 0.75,
     seed: int = 0,
     start: Mixtures | None = None,
     device: torch.device | None = None,
 ) -> tuple[Mixtures, Tensor]:
     """Fit one mixture to each of the P sequences of `data`, from k-means or from `start`.
 
-    A problem stops once its mean log-likelihood changes by less than `tolerance`. Also returns
-    that likelihood before each update: [P, iterations], NaN after a problem has stopped.
+    From k-means, a large problem spends the first `warm_up` of its iterations on a sample. A
+    problem stops once its mean log-likelihood changes by less than `tolerance`. Also returns that
+    likelihood before each update: [P, iterations], NaN where a problem was at rest.
     """
     frames = Frames.of(data)
     device = device or frames.values.device
@@ -98,12 +106,16 @@ def fit_gmm(
     if not regularisation > 0:
         raise ValueError(f"expected a positive regularisation, got {regularisation}")
     shift = centre_of(frames, device)
-    lengths = torch.as_tensor(frames.lengths, device=device)
-    active = torch.ones(len(frames), dtype=torch.bool, device=device)
+    turn = 0 if start else min(int(warm_up * iterations), iterations - 1)
+    sizes = _warm_up_sizes(frames.lengths, counts) if turn else frames.lengths
+    sampled = torch.as_tensor(sizes < frames.lengths, device=device)
+    current = sample(frames, sizes, seed, device) if (sizes < frames.lengths).any() else frames
+    lengths = torch.as_tensor(sizes, device=device)
+    active = torch.ones_like(sampled)
 
     def update(parameters: Sequence[Tensor]) -> tuple[tuple[Tensor, ...], Tensor]:
         linear, bias = _linear_form(*parameters)
-        totals = passes(device).gmm_statistics(frames, shift, linear, bias, counts, active)
+        totals = passes(device).gmm_statistics(current, shift, linear, bias, counts, active)
         return _maximise(totals, lengths, regularisation), totals[:, 0, -1] * _LN2 / lengths
 
     parameters: Sequence[Tensor]
@@ -127,16 +139,19 @@ def fit_gmm(
         parameters, _ = update((filled, means, narrow[:, :, None].expand_as(means)))
 
     history = lengths.new_full((len(frames), iterations), torch.nan, dtype=torch.float64)
-    for iteration in range(iterations):
-        updated, likelihood = update(parameters)
-        parameters = [
-            torch.where(active.view(-1, *[1] * (new.ndim - 1)), new, old)
-            for new, old in zip(updated, parameters, strict=True)
-        ]
-        history[:, iteration] = likelihood.where(active, torch.nan)
-        if iteration:
-            active = active & ((likelihood - history[:, iteration - 1]).abs() >= tolerance)
-        if looks_at(iteration, device) and not active.any():
-            break
+    before = history[:, 0].clone()
+    for phase in (range(turn), range(turn, iterations)):
+        for iteration in phase:
+            updated, likelihood = update(parameters)
+            parameters = [
+                torch.where(active.view(-1, *[1] * (new.ndim - 1)), new, old)
+                for new, old in zip(updated, parameters, strict=True)
+            ]
+            history[:, iteration] = likelihood.where(active, torch.nan)
+            active, before = active & ~((likelihood - before).abs() < tolerance), likelihood
+            if looks_at(iteration, device) and not active.any():
+                break
+        current, lengths = frames, torch.as_tensor(frames.lengths, device=device)
+        active, before = active | sampled, before.masked_fill(sampled, torch.nan)
     weights, means, variances = parameters
     return Mixtures(weights.float(), (means + shift[:, None]).float(), variances.float()), history

@@ -97,7 +97,7 @@ def _measure(frames: Frames, shift: Tensor, centres: Tensor, counts: Tensor) -> 
 
 def _variance(frames: Frames, shift: Tensor) -> Tensor:
     """Roughly each problem's mean squared distance to its mean: [P]."""
-    some = sample(frames, np.full(len(frames), 256), 0, shift.device).values
+    some = sample(frames, np.full(len(frames), 256), 0, shift.device).values.to(shift)
     return (some.view(len(frames), 256, -1) - shift[:, None]).double().square().sum(2).mean(1)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ascgpu import memory
 from ascgpu.frames import Frames
 from ascgpu.parallel import each
 
@@ -22,15 +23,14 @@ def sample(frames: Frames, sizes: np.ndarray, seed: int, device: torch.device) -
             for start, length, size in zip(frames.starts, frames.lengths, sizes, strict=True)
         ]
     )
-    picked = frames.values.index_select(0, torch.as_tensor(rows, device=frames.values.device))
-    return Frames.packed(picked.to(device), sizes)
+    return Frames.packed(memory.take(frames.values, rows, device), sizes)
 
 
 def centre_of(frames: Frames, device: torch.device) -> Tensor:
     """A point [P, D] near each sequence's mean. Squares about it do not cancel in float32."""
     if not frames.lengths.all():
         raise ValueError("expected at least one frame in every problem, got an empty one")
-    some = sample(frames, np.full(len(frames), 256), 0, device).values
+    some = sample(frames, np.full(len(frames), 256), 0, device).values.to(device)
     return some.view(len(frames), 256, -1).mean(1, dtype=torch.float64).float()
 
 
@@ -71,7 +71,7 @@ def plus_plus(
     def fill(group: np.ndarray) -> None:
         most = counts[group].max()
         which = torch.as_tensor(group, device=device)
-        points = sample(frames.select(group), sizes[group], seed, device).values
+        points = sample(frames.select(group), sizes[group], seed, device).values.to(device)
         points = points.view(len(group), -1, frames.width) - shift[which, None]
         starts[which, :, :most] = _plus_plus(points, torch.as_tensor(draws[:most], device=device))
 

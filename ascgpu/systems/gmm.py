@@ -11,7 +11,6 @@ from ascgpu.features.base import Feature, Input
 from ascgpu.features.mfcc import Mfcc
 from ascgpu.frames import Frames
 from ascgpu.kinds import describe
-from ascgpu.parallel import each
 from ascgpu.solvers.gmm import Mixtures, fit_gmm
 from ascgpu.solvers.kmeans import nearest
 from ascgpu.store import Entry, code_digest, digest
@@ -62,6 +61,7 @@ class Gmm(System):
     iterations: int = 40
     tolerance: float = 1e-3
     regularisation: float = 1e-3
+    warm_up: float = 0.75
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -131,12 +131,7 @@ class Gmm(System):
                 if count
             ]
 
-        values = memory.allocate(tuple(frames.values.shape), task.device)
-        rows = torch.as_tensor(np.concatenate(orders), device=frames.values.device)
-        each(
-            lambda part: part[1].copy_(frames.values.index_select(0, part[0])),
-            zip(rows.split(1 << 14), values.split(1 << 14), strict=True),
-        )
+        values = memory.take(frames.values, np.concatenate(orders), task.device)
         details: Details = {"subclasses": subclasses}
         if found["db"].shape[1] > 1:
             details["validity"] = {"k": rule.candidates(task.classes)[0].tolist()} | {
@@ -165,6 +160,7 @@ class Gmm(System):
                 iterations=self.iterations,
                 tolerance=self.tolerance,
                 regularisation=self.regularisation,
+                warm_up=self.warm_up,
                 seed=task.seed,
                 device=task.device,
             )
@@ -180,7 +176,8 @@ class Gmm(System):
 
 
 def _class_curve(curves: np.ndarray, sizes: np.ndarray) -> list[float | None]:
-    """A class's mean log-likelihood by iteration. A subclass that has stopped keeps its last."""
-    lengths = np.isfinite(curves).sum(1, keepdims=True)
-    held = np.take_along_axis(curves, np.minimum(np.arange(lengths.max()), lengths - 1), 1)
+    """A class's mean log-likelihood by iteration. A subclass that is at rest keeps its last."""
+    running = np.isfinite(curves)
+    latest = np.maximum.accumulate(running * np.arange(curves.shape[1]), 1)
+    held = np.take_along_axis(curves, latest, 1)[:, running.any(0)]
     return _finite(sizes @ held / sizes.sum())

@@ -42,7 +42,9 @@ def test_equals_scikit_learn_from_the_same_start(seed, k, width, iterations):
 def test_likelihood_never_falls(seed):
     rng = np.random.default_rng(seed)
     x = blobs(seed, rng.integers(200, 3000), rng.integers(1, 30))
-    _, history = fit_gmm(x, int(rng.integers(2, 12)), tolerance=0, iterations=15, seed=seed)
+    _, history = fit_gmm(
+        x, int(rng.integers(2, 12)), tolerance=0, iterations=15, warm_up=0, seed=seed
+    )
     assert history.diff().min() > -1e-4
 
 
@@ -56,6 +58,12 @@ def test_a_problem_does_not_depend_on_its_neighbours_or_on_threads():
     for index, (own, k) in enumerate(zip(alone, counts, strict=True)):
         assert torch.equal(own.means[0], together.means[index, :k])
         assert torch.equal(own.variances[0], together.variances[index, :k])
+
+
+def test_warming_up_on_a_sample_costs_no_likelihood():
+    x = blobs(0, 60_000, 10)
+    warm, plain = (fit_gmm(x, 5, warm_up=share)[0].log_likelihood(x).item() for share in (0.75, 0))
+    assert warm == pytest.approx(plain, abs=2e-3)
 
 
 def test_the_seed_decides_the_result():
