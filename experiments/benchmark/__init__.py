@@ -1,0 +1,1 @@
+"""Our speed beside the peers', measured in one run: python -m experiments.benchmark --help"""
