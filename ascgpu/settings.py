@@ -98,6 +98,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(["preemphasis", "warm_up"], _number(0, 1)),
     "channel": _one_of(*CHANNELS),
     "channels": _list_of(_one_of(*CHANNELS)),
+    "scale": _one_of("slaney", "htk"),
     "weighting": _one_of("energy", "magnitude"),
     "tolerance": _number(0),
     "dropout": _number(0, 0.95),

@@ -8,7 +8,7 @@ import torch
 from ascgpu.data.corpus import Clip, classes_of
 from ascgpu.data.survey import Survey, all_stereo, survey
 from ascgpu.errors import UserError, bad_files
-from ascgpu.features.base import Input
+from ascgpu.features.base import Input, feature_of
 from ascgpu.features.extraction import require_computable
 from ascgpu.features.loading import Loaded, load
 from ascgpu.parallel import each
@@ -29,7 +29,8 @@ class Plan:
     def of(files: list[Clip], data: dict[str, Any], asked: System) -> "Plan":
         classes = classes_of(files)
         found = survey(files, data, each)
-        stereo = all_stereo((clip for clip in found.clips if not clip.held_out), found.source)
+        matters = any(feature_of(wanted).channel != "mono" for wanted in asked.inputs)
+        stereo = matters and all_stereo((c for c in found.clips if not c.held_out), found.source)
         system = asked.suited_to(Setting(found.source.input, stereo, classes))
         require_computable(system.inputs, found.source)
         return Plan(files, data, asked, found, system)

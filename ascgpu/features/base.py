@@ -8,7 +8,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from ascgpu.features.spectrum import Spectrum
+from ascgpu.features.spectrum import Spectra, Spectrum
 from ascgpu.kinds import Checked
 from ascgpu.parallel import each, serial_ops
 
@@ -50,8 +50,8 @@ class BandFeature(Feature):
     def spectrum(self) -> Spectrum:
         raise NotImplementedError
 
-    def to_bands(self, magnitudes: Tensor, rate: int) -> Tensor:
-        """Some frames' magnitudes [..., T, bins], which must not be changed, give [..., T, B]."""
+    def to_bands(self, spectra: Spectra) -> Tensor:
+        """A tile of T frames gives [..., T, bands]."""
         raise NotImplementedError
 
     def finish(self, bands: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ def _channel(samples: np.ndarray, name: str) -> np.ndarray:
         return side
     if name == "mono" and samples.shape[1] > 2:
         return samples.mean(1)
-    return left if samples.shape[1] == 1 else (left + right) * 0.5
+    return left if samples.shape[1] == 1 else np.multiply(total := left + right, 0.5, out=total)
 
 
 def _from_audio(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ascgpu.errors import UserError
 
-_BAND_GROUPS = 3
+_BANDS_A_BLOCK = 16
 _warnings_in_use = threading.Lock()  # `catch_warnings` is not thread-safe
 
 
@@ -25,17 +25,19 @@ def _mel_blocks(
         warnings.simplefilter("ignore")  # a band without a bin is only a constant column
         bank = melscale_fbanks(bins, 0.0, rate // 2, bands, rate, norm, scale)
     blocks = []
-    for group in bank.tensor_split(min(_BAND_GROUPS, bands), 1):
+    for group in bank.split(_BANDS_A_BLOCK, 1):
         used = group.any(1).nonzero()[:, 0].tolist() or [0]
         span = slice(used[0], used[-1] + 1)
-        blocks.append((span, group[span].contiguous().to(device)))
+        blocks.append((span, group[span].T.contiguous().to(device)))
     return blocks
 
 
 def mel(spectra: Tensor, bands: int, rate: int, scale: str) -> Tensor:
     """[..., bins] gives [..., bands]: unit peaks on the `htk` scale, unit areas on `slaney`."""
     blocks = _mel_blocks(spectra.shape[-1], bands, rate, scale, spectra.device)
-    return torch.cat([spectra[..., span] @ weights for span, weights in blocks], -1)
+    columns = spectra.flatten(0, -2).T  # twice as fast as the same product untransposed
+    energies = torch.cat([weights @ columns[span] for span, weights in blocks])
+    return energies.T.contiguous().view(*spectra.shape[:-1], bands)
 
 
 @lru_cache(64)
@@ -49,12 +51,16 @@ def dct(count: int, size: int, device: torch.device) -> Tensor:
         return create_dct(count, size, "ortho").contiguous().to(device)
 
 
+@lru_cache(16)
+def _ramp(reach: int, gain: float, device: torch.device) -> Tensor:
+    return (gain * torch.arange(-reach, reach + 1.0, device=device))[:, None, None]
+
+
 def delta(values: Tensor, reach: int, gain: float = 1.0) -> Tensor:
     """gain · Σ m·values[t + m] over m = -reach…reach, with edges replicated: [..., T, V]."""
-    count = values.shape[-2]
     padded = torch.cat([values[..., :1, :]] * reach + [values] + [values[..., -1:, :]] * reach, -2)
-    total = torch.zeros_like(values)
-    for m in range(1, reach + 1):
-        step = padded.narrow(-2, reach + m, count) - padded.narrow(-2, reach - m, count)
-        total.add_(step, alpha=m * gain)
-    return total
+    shifted = padded.unfold(-2, values.shape[-2], 1).mT  # [..., 2·reach + 1, T, V]
+    terms = torch.mul(
+        shifted, _ramp(reach, gain, values.device), out=values.new_empty(shifted.shape)
+    )
+    return terms.sum(-3)

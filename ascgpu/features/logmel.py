@@ -6,8 +6,7 @@ from torch import Tensor
 
 from ascgpu.features.base import BandFeature
 from ascgpu.features.elementwise import EPSILON, log_
-from ascgpu.features.filters import mel
-from ascgpu.features.spectrum import Spectrum
+from ascgpu.features.spectrum import Spectra, Spectrum
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +14,7 @@ class LogMel(BandFeature):
     window: float = 0.04
     hop: float = 0.02
     bands: int = 40
+    scale: str = "slaney"
     squared: bool = False  # bands of power, not of magnitudes
     floor: float = EPSILON
 
@@ -22,9 +22,8 @@ class LogMel(BandFeature):
     def spectrum(self) -> Spectrum:
         return Spectrum(self.window, self.hop, "periodic_hamming", centred=True)
 
-    def to_bands(self, magnitudes: Tensor, rate: int) -> Tensor:
-        spectra = magnitudes.square() if self.squared else magnitudes
-        return log_(mel(spectra, self.bands, rate, "slaney").add_(self.floor))
+    def to_bands(self, spectra: Spectra) -> Tensor:
+        return log_(spectra.mel(self.bands, self.scale, self.squared) + self.floor)
 
     def from_logmel(self, logmel: Tensor) -> Tensor:
         return logmel

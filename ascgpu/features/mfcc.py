@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ascgpu.features.base import BandFeature
 from ascgpu.features.elementwise import EPSILON, log_
-from ascgpu.features.filters import dct, delta, mel
-from ascgpu.features.spectrum import Spectrum
+from ascgpu.features.filters import dct, delta
+from ascgpu.features.spectrum import Spectra, Spectrum
 
 
 def _with_deltas(cepstra: Tensor, gain: float) -> Tensor:
@@ -42,8 +42,8 @@ class Mfcc(_Cepstra):
     def spectrum(self) -> Spectrum:
         return Spectrum(self.window, self.hop, "periodic_hamming", centred=True)
 
-    def to_bands(self, magnitudes: Tensor, rate: int) -> Tensor:
-        return log_(mel(magnitudes.square(), self.bands, rate, "htk").add_(self.floor))
+    def to_bands(self, spectra: Spectra) -> Tensor:
+        return log_(spectra.mel(self.bands, "htk", squared=True) + self.floor)
 
     def finish(self, bands: Tensor) -> Tensor:
         return _with_deltas(self.cepstra(bands), 1 / 60)
@@ -55,9 +55,9 @@ class MfccDcase2016(_Cepstra):
     def spectrum(self) -> Spectrum:
         return Spectrum(self.window, self.hop, "matlab_hann")
 
-    def to_bands(self, magnitudes: Tensor, rate: int) -> Tensor:
+    def to_bands(self, spectra: Spectra) -> Tensor:
         # The program adds ε to the samples to keep silence finite; a floor does the same.
-        sums = mel(magnitudes, self.bands, rate, "slaney").clamp_(min=EPSILON)
+        sums = spectra.mel(self.bands, "slaney", squared=False).clamp(min=EPSILON)
         return log_(sums.mul_(32768)).mul_(2)
 
     def finish(self, bands: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ascgpu.features.base import BandFeature
 from ascgpu.features.elementwise import log_
-from ascgpu.features.filters import dct, delta, mel
-from ascgpu.features.spectrum import Spectrum
+from ascgpu.features.filters import dct, delta
+from ascgpu.features.spectrum import Spectra, Spectrum
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,9 +25,9 @@ class Nobtc(BandFeature):
     def spectrum(self) -> Spectrum:
         return Spectrum(self.window, self.hop, preemphasis=self.preemphasis)
 
-    def to_bands(self, magnitudes: Tensor, rate: int) -> Tensor:
-        energies = mel(magnitudes.square(), self.bands, rate, "htk")
-        return log_(energies.add_(self.floor)).div_(math.log(10))
+    def to_bands(self, spectra: Spectra) -> Tensor:
+        energies = spectra.mel(self.bands, "htk", squared=True)
+        return log_(energies + self.floor).div_(math.log(10))
 
     def finish(self, bands: Tensor) -> Tensor:
         blocks = bands.tensor_split(min(self.blocks, self.bands), -1)

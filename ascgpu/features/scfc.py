@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ascgpu.features.base import BandFeature
-from ascgpu.features.spectrum import Spectrum
+from ascgpu.features.spectrum import Spectra, Spectrum
 from ascgpu.solvers.linear import inner
 
 
@@ -38,8 +38,8 @@ class Scfc(BandFeature):
     def spectrum(self) -> Spectrum:
         return Spectrum(self.window, self.hop, preemphasis=self.preemphasis)
 
-    def to_bands(self, magnitudes: Tensor, rate: int) -> Tensor:
-        weights, centres = _rectangles(magnitudes.shape[-1], self.bands, rate, magnitudes.device)
-        spectra = magnitudes.square() if self.weighting == "energy" else magnitudes
-        totals, moments = inner(spectra.flatten(0, -2), weights).chunk(2, 1)
-        return (centres + moments / totals.clamp(min=1e-30)).view(*magnitudes.shape[:-1], -1)
+    def to_bands(self, spectra: Spectra) -> Tensor:
+        values = spectra.values(squared=self.weighting == "energy")
+        weights, centres = _rectangles(values.shape[-1], self.bands, spectra.rate, values.device)
+        totals, moments = inner(values.flatten(0, -2), weights).chunk(2, 1)
+        return (centres + moments / totals.clamp(min=1e-30)).view(*values.shape[:-1], -1)

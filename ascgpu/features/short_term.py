@@ -9,7 +9,6 @@ from torch import Tensor
 from ascgpu.features.base import Feature
 from ascgpu.features.elementwise import EPSILON, magnitude
 from ascgpu.features.spectrum import Spectrum
-from ascgpu.parallel import each
 from ascgpu.solvers.linear import argmax
 
 NAMES = (
@@ -93,12 +92,11 @@ class ShortTerm(Feature):
 
     def compute(self, samples: Tensor, rate: int) -> Tensor:
         framing = Spectrum(self.window, self.hop, preemphasis=self.preemphasis)
-        frames = framing.frames(samples.reshape(-1, samples.shape[-1]), rate)
-        taper, step = framing.taper(rate, samples.device), framing.tile_frames(frames)
-
-        def work(first: int) -> Tensor:
-            lead = min(first, 1)  # the flux looks one frame back
-            return _describe(frames[:, first - lead : first + step] * taper, rate)[:, lead:]
-
-        values = torch.cat(each(work, range(0, frames.shape[1], step)), 1)
+        (values,) = framing.map_frames(
+            samples.reshape(-1, samples.shape[-1]),
+            rate,
+            lambda frames: [_describe(frames, rate)],
+            padded=False,
+            context=1,  # the flux looks one frame back
+        )
         return values.view(*samples.shape[:-1], -1, len(NAMES))

@@ -1,7 +1,7 @@
 """Framing and the short-time spectrum, in tiles, for any number of consumers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ascgpu.errors import BadFile
 from ascgpu.features.elementwise import magnitude
+from ascgpu.features.filters import mel
 from ascgpu.parallel import each
 
 _TILE_SAMPLES = {"cpu": 1 << 19, "cuda": 1 << 27}
@@ -30,6 +31,28 @@ def emphasise(samples: Tensor, factor: float) -> Tensor:
     return emphasised
 
 
+@dataclass
+class Spectra:
+    """Some frames' spectra. Features share what it returns, and so must not change that."""
+
+    magnitudes: Tensor  # [..., T, bins]
+    rate: int
+    _power: Tensor | None = None
+    _bands: dict[tuple[int, str, bool], Tensor] = field(default_factory=dict)
+
+    def values(self, squared: bool) -> Tensor:
+        if not squared:
+            return self.magnitudes
+        if self._power is None:
+            self._power = self.magnitudes.square()
+        return self._power
+
+    def mel(self, bands: int, scale: str, squared: bool) -> Tensor:
+        if (bands, scale, squared) not in self._bands:
+            self._bands[bands, scale, squared] = mel(self.values(squared), bands, self.rate, scale)
+        return self._bands[bands, scale, squared]
+
+
 @dataclass(frozen=True)
 class Spectrum:
     """Window and hop are in seconds. Centred frames are those of `torch.stft`."""
@@ -40,44 +63,60 @@ class Spectrum:
     centred: bool = False
     preemphasis: float = 0.0
 
-    def length(self, rate: int) -> int:
-        return round(self.window * rate)
+    def map_frames(
+        self,
+        samples: Tensor,
+        rate: int,
+        work: Callable[[Tensor], Sequence[Tensor]],
+        padded: bool,
+        context: int = 0,
+    ) -> list[Tensor]:
+        """Each result of `work` on tapered frames [..., T, length], a tile at a time, joined.
 
-    def fft_size(self, rate: int) -> int:
-        return 1 << (self.length(rate) - 1).bit_length()
+        `padded` frames are filled with zeros to a power of two. A tile starts `context` frames
+        early, and their results are dropped.
+        """
+        total, length, hop = (
+            samples.shape[-1],
+            round(self.window * rate),
+            max(1, round(self.hop * rate)),
+        )
+        if total < length:
+            raise BadFile(f"is too short: {total} samples, and a frame takes {length}")
+        size = 1 << (length - 1).bit_length()
+        before = size // 2 - (size - length) // 2 if self.centred else 0
+        count = 1 + (total if self.centred else total - length) // hop
+        samples, taper = (
+            emphasise(samples, self.preemphasis),
+            _taper(self.shape, length, samples.device),
+        )
+        step = max(1, _TILE_SAMPLES[samples.device.type] * total // (samples.numel() * length))
 
-    def taper(self, rate: int, device: torch.device) -> Tensor:
-        return _taper(self.shape, self.length(rate), device)
+        def tile(first: int) -> Sequence[Tensor]:
+            lead = min(first, context)
+            start = (first - lead) * hop - before
+            stop = (min(first + step, count) - 1) * hop - before + length
+            stretch = samples[..., max(start, 0) : stop]
+            if start < 0 or stop > total:  # the signal is mirrored at its ends
+                head = samples[..., 1 : max(1, 1 - start)]
+                tail = samples[..., min(total, 2 * total - stop) - 1 : -1]
+                stretch = torch.cat([head.flip(-1), stretch, tail.flip(-1)], -1)
+            frames = stretch.unfold(-1, length, hop)
+            tapered = frames.new_empty(*frames.shape[:-1], size if padded else length)
+            torch.mul(frames, taper, out=tapered[..., :length])
+            tapered[..., length:].zero_()
+            return [own[..., lead:, :] for own in work(tapered)] if lead else work(tapered)
 
-    def frames(self, samples: Tensor, rate: int) -> Tensor:
-        """[..., L] gives a view [..., T, length], not yet tapered."""
-        length, size = self.length(rate), self.fft_size(rate)
-        if samples.shape[-1] < length:
-            raise BadFile(f"too short: {samples.shape[-1]} samples, and a frame takes {length}")
-        samples = emphasise(samples, self.preemphasis)
-        if self.centred:
-            before = size // 2 - (size - length) // 2
-            ends = samples[..., 1 : before + 1], samples[..., before - length - 1 : -1]
-            samples = torch.cat([ends[0].flip(-1), samples, ends[1].flip(-1)], -1)
-        return samples.unfold(-1, length, max(1, round(self.hop * rate)))
-
-    def tile_frames(self, frames: Tensor) -> int:
-        """How many of [..., T, length] to take at a time."""
-        return max(1, _TILE_SAMPLES[frames.device.type] // frames[..., 0, :].numel())
+        parts = each(tile, range(0, count, step))
+        return [torch.cat(column, -2) for column in zip(*parts, strict=True)]
 
     def project(
-        self, samples: Tensor, rate: int, heads: Sequence[Callable[[Tensor, int], Tensor]]
+        self, samples: Tensor, rate: int, heads: Sequence[Callable[[Spectra], Tensor]]
     ) -> list[Tensor]:
-        """Each head's result on the magnitudes [..., T, bins], which are never held whole."""
-        taper, size = self.taper(rate, samples.device), self.fft_size(rate)
+        """Each head's result on the spectra, which are never held whole."""
 
         def work(frames: Tensor) -> list[Tensor]:
-            padded = frames.new_empty(*frames.shape[:-1], size)
-            torch.mul(frames, taper, out=padded[..., : len(taper)])
-            padded[..., len(taper) :] = 0
-            magnitudes = magnitude(torch.fft.rfft(padded))
-            return [head(magnitudes, rate) for head in heads]
+            spectra = Spectra(magnitude(torch.fft.rfft(frames)), rate)
+            return [head(spectra) for head in heads]
 
-        frames = self.frames(samples, rate)
-        parts = each(work, frames.split(self.tile_frames(frames), -2))
-        return [torch.cat(column, -2) for column in zip(*parts, strict=True)]
+        return self.map_frames(samples, rate, work, padded=True)

@@ -20,6 +20,7 @@ from ascgpu.solvers.linear import argmax, squared_distances
 _BLOCK = 16  # classes are padded to whole blocks, so a pair's Gram row is a few block copies
 _ROUND = 16  # iterations between looks at which problems have finished
 _ROWS = 512
+_WIDE = 2048  # points in a pair that are worth two threads
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def _curvatures(points: Tensor, gammas: Sequence[float]) -> Tensor:
 
 
 def _optimise(
-    table: Tensor, starts: Tensor, blocks: Tensor, bounds: Tensor, tolerance: float
+    table: Tensor, tolerance: float, starts: Tensor, blocks: Tensor, bounds: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Solve P problems of n points: signed α [P, n], and biases [P].
 
@@ -189,20 +190,20 @@ def fit_svm(
         )
         shape = together, *grid[1:], len(some)
         planes = torch.arange(together, device=device).view(-1, 1, 1, 1, 1) * len(padded)
-        alpha, offsets = _optimise(
-            table.view(-1, _BLOCK),
-            ((planes + members) * count).expand(*shape, -1).flatten(0, 3),
-            used.expand(*shape, -1).flatten(0, 3),
-            (limits[:, :, members] * signs).expand(*shape, -1).flatten(0, 3),
-            tolerance,
+        problems = (planes + members) * count, used, limits[:, :, members] * signs
+        halves = 2 if at.shape[1] > _WIDE and device.type == "cpu" else 1
+        pieces = zip(
+            *(own.expand(*shape, -1).flatten(0, 3).chunk(halves) for own in problems), strict=True
         )
+        solved = each(lambda piece: _optimise(table.view(-1, _BLOCK), tolerance, *piece), pieces)
+        alpha, offsets = map(torch.cat, zip(*solved, strict=True))
         done = slice(first_gamma, first_gamma + together)
         dual[done, :, :, members, against] = alpha.abs().view(*shape, -1)
         bias[done, :, :, one, other] = offsets.view(shape)
         bias[done, :, :, other, one] = -offsets.view(shape)
 
     values = together * len(subsets) * len(costs) * spans[pairs[0]].sum() * _BLOCK
-    step = max(1, (1 << (18 if device.type == "cpu" else 25)) // values)
+    step = max(1, (1 << (19 if device.type == "cpu" else 25)) // values)
     batches = np.array_split(pairs, -(-len(pairs) // step))
     for first in range(0, len(gammas), together):
         table = _curvatures(padded, gammas[first : first + together])

@@ -85,7 +85,7 @@ class Setting:
     """What a system may adapt itself to, before any feature is computed."""
 
     input: str  # audio, logmel or features
-    stereo: bool  # every file has two different channels
+    stereo: bool  # the system asks for channels, and every file has two different ones
     classes: tuple[str, ...]
 
 

@@ -15,7 +15,8 @@ from ascgpu.solvers.linear import squared_distances
 from ascgpu.systems.base import Clips, Task
 from ascgpu.systems.scaling import Scaling
 
-WATCHED = Pooled(LogMel(squared=True, floor=1e-8))  # cepstra cannot tell white noise from rain
+# The default MFCC's own bands, so they cost next to nothing. Cepstra take white noise for rain.
+WATCHED = Pooled(LogMel(scale="htk", squared=True, floor=1e-6))
 
 _MOST_KEPT = 2000
 _MARGIN = 1.5

@@ -77,7 +77,6 @@ def _nnaudio(x: Tensor) -> Work:
 
 
 def _audioflux(x: Tensor) -> Work:
-    """Its mel bands only, which favours it."""
     import audioflux
     from audioflux.type import SpectralDataType, SpectralFilterBankScaleType, WindowType
 
@@ -85,7 +84,8 @@ def _audioflux(x: Tensor) -> Work:
         40, 11, RATE, window_type=WindowType.HAMM, slide_length=882,
         scale_type=SpectralFilterBankScaleType.MEL, data_type=SpectralDataType.POWER,
     )  # fmt: skip
-    return lambda: bands.bft(x.numpy(), result_type=1)
+    basis = torchaudio.functional.create_dct(20, 40, "ortho").T
+    return lambda: _with_deltas(basis @ torch.from_numpy(np.log(bands.bft(x.numpy(), 1) + 1e-6)))
 
 
 def _nnaudio_cqt(x: Tensor) -> Work:

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import soundfile
 
 import ascgpu
 from ascgpu.data import recording
@@ -31,6 +32,19 @@ def test_a_whole_file_is_read_and_half_of_one_is_refused(tmp_path, suffix, conta
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(ascgpu.UserError, match="truncated"):
         recording.read(path, Source(rate=16000))
+
+
+@pytest.mark.parametrize(
+    "container,endian", [("WAV", "FILE"), ("WAV", "BIG"), ("WAVEX", "FILE"), ("RF64", "FILE")]
+)
+@pytest.mark.parametrize("channels", [1, 2, 3])
+def test_24_bit_samples_are_exactly_libsndfiles(tmp_path, container, endian, channels):
+    samples = np.random.default_rng(0).uniform(-1.01, 1.01, (300_001, channels))
+    path = save(tmp_path / "a.wav", samples, format=container, subtype="PCM_24", endian=endian)
+    expected, source = soundfile.read(path, dtype="float32", always_2d=True)[0], Source(rate=16000)
+    np.testing.assert_array_equal(recording.read(path, source), expected)
+    for window in recording.windows(path, source, 3, 2):
+        np.testing.assert_array_equal(window.data, expected[round(window.start * 16000) :][:48000])
 
 
 def test_a_wav_written_to_a_pipe_is_whole(tmp_path):
