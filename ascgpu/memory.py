@@ -15,7 +15,7 @@ from torch import Tensor
 from ascgpu.files import require_space
 from ascgpu.parallel import each
 
-# A run holds at most three large arrays: the features, a fold's scaled copy, and its subclasses.
+# A run holds at most three large arrays: the features, a fold's scaled copy, and a part of it.
 LARGE_ARRAYS = 3
 _SMALL = 1 << 16  # bytes that are not worth a file
 
@@ -73,5 +73,8 @@ def take(values: Tensor, rows: np.ndarray, device: torch.device) -> Tensor:
     parts = zip(
         torch.as_tensor(rows, device=values.device).split(step), taken.split(step), strict=True
     )
-    each(lambda part: part[1].copy_(values.index_select(0, part[0])), parts)
+    if taken.device == values.device:
+        each(lambda part: torch.index_select(values, 0, part[0], out=part[1]), parts)
+    else:
+        each(lambda part: part[1].copy_(values.index_select(0, part[0])), parts)
     return taken

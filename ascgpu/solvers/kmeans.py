@@ -10,7 +10,7 @@ from torch import Tensor
 from ascgpu.frames import Frames, FramesLike
 from ascgpu.parallel import each, serial_ops
 from ascgpu.solvers.kernels import looks_at, passes
-from ascgpu.solvers.linear import squared_distances
+from ascgpu.solvers.linear import argmax, squared_distances
 from ascgpu.solvers.seeding import centre_of, plus_plus, sample
 
 SAMPLE_PER_CENTRE = 400  # frames on which restarts compete, before the best meets all frames
@@ -36,11 +36,15 @@ class Clustering:
 def nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
     """Each of [N, D] points' nearest of [K, D] centres, and its squared distance: [N] and [N]."""
     shift = centres.mean(0)
-    parts = each(
-        lambda part: squared_distances(part.to(shift.device) - shift, centres - shift).min(1),
-        points.split(8192),
-    )
-    return torch.cat([part.indices for part in parts]), torch.cat([part.values for part in parts])
+    centres = centres - shift
+
+    def some(part: Tensor) -> tuple[Tensor, Tensor]:
+        distances = squared_distances(part.to(shift.device) - shift, centres)
+        closest = argmax(-distances)
+        return closest[:, 0], distances.gather(1, closest)[:, 0]
+
+    closest, distances = map(torch.cat, zip(*each(some, points.split(8192)), strict=True))
+    return closest, distances
 
 
 def _in_use(counts: Tensor, size: int) -> Tensor:

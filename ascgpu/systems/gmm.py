@@ -11,6 +11,7 @@ from ascgpu.features.base import Feature, Input
 from ascgpu.features.mfcc import Mfcc
 from ascgpu.frames import Frames
 from ascgpu.kinds import describe
+from ascgpu.parallel import each
 from ascgpu.solvers.gmm import Mixtures, fit_gmm
 from ascgpu.solvers.kmeans import nearest
 from ascgpu.store import Entry, code_digest, digest
@@ -104,41 +105,39 @@ class Gmm(System):
             points = undo.packed(points)
         found = self._search(rule, points, task)
         centres = torch.from_numpy(found["centres"]).to(task.device)
-        nearness = [
-            [part.cpu().numpy() for part in nearest(own, centres[label, : found["counts"][label]])]
-            for label, own in enumerate(points)
-        ]
-        del points
 
-        orders, sizes, subclasses = [], [], {}
-        for label, (members, distances) in enumerate(nearness):
+        def divide(label: int) -> list[Details]:
+            """Sort the class's frames by subclass, in place, and describe each subclass."""
+            own = centres[label, : found["counts"][label]]
+            members, distances = (part.cpu().numpy() for part in nearest(points[label], own))
             clips = np.flatnonzero(task.labels == label)
             clip_of = np.repeat(np.arange(len(clips)), frames.lengths[clips])
             if rule.unit == "clip":
                 members, distances = members[clip_of], distances[clip_of]
-            orders.append(
-                classes.starts[label] + np.argsort(members.astype(np.int16), kind="stable")
-            )
-            # A subclass's most typical clip has most of its frames there; of equals, the nearest.
-            table = np.zeros((members.max() + 1, len(clips)))
-            np.add.at(table, (members, clip_of), 1 + 1e-3 / (1 + distances))
-            counts = np.bincount(members)
-            typical = task.clips.names[clips[(table / frames.lengths[clips]).argmax(1)]]
-            sizes.append(counts[counts > 0])
-            subclasses[task.classes[label]] = [
-                {"frames": int(count), "typical_clip": str(name)}
-                for count, name in zip(counts, typical, strict=True)
+            # The most typical clip has most of its frames in the subclass; of equals, the nearest.
+            cells = members * len(clips) + clip_of
+            shares = np.bincount(cells, 1 + 1e-3 / (1 + distances), len(own) * len(clips))
+            typical = (shares.reshape(len(own), -1) / frames.lengths[clips]).argmax(1)
+            notes = [
+                {"frames": int(count), "typical_clip": str(task.clips.names[clips[clip]])}
+                for count, clip in zip(
+                    np.bincount(members, minlength=len(own)), typical, strict=True
+                )
                 if count
             ]
+            order = np.argsort(members.astype(np.int16), kind="stable")
+            classes[label].copy_(memory.take(classes[label], order, frames.values.device))
+            return notes
 
-        values = memory.take(frames.values, np.concatenate(orders), task.device)
-        details: Details = {"subclasses": subclasses}
+        notes = each(divide, range(len(task.classes)))
+        sizes = [np.array([subclass["frames"] for subclass in own]) for own in notes]
+        details: Details = {"subclasses": dict(zip(task.classes, notes, strict=True))}
         if found["db"].shape[1] > 1:
             details["validity"] = {"k": rule.candidates(task.classes)[0].tolist()} | {
                 index: dict(zip(task.classes, map(_finite, found[index]), strict=True))
                 for index in ("ch", "db")
             }
-        return Frames.packed(values, np.concatenate(sizes)), sizes, details
+        return Frames.packed(frames.values, np.concatenate(sizes)), sizes, details
 
     def fit(self, task: Task) -> Model:
         task = task.select(np.argsort(task.labels, kind="stable"))
