@@ -89,6 +89,7 @@ class Classifier:
         if metadata.get("checksum") != _checksum(description, tensors):
             raise damaged
         loaded = kinds.build(json.loads(description), {k: v.to(place) for k, v in tensors.items()})
+        devices.warm_up(place)
         return replace(loaded, device=place)
 
     def _inputs_of(self, data: np.ndarray) -> list[Tensor] | None:
@@ -148,11 +149,11 @@ class Classifier:
         return found
 
     def predict_samples(self, samples: Tensor | np.ndarray, rate: int | None = None) -> Prediction:
-        """Label float samples [L] or [L, channels]; or [frames, values], if the model takes those."""
+        """Label float samples [L] or [L, channels], or an array model's [frames, values]."""
         data = torch.as_tensor(samples, device="cpu").detach()
         audio, rate = self.source.input == "audio", rate or self.source.rate
         if (
-            not data.is_floating_point()
+            not (data.is_floating_point() and data.numel())
             or data.ndim not in (1, 2)
             or (audio and data.shape[0] < data.shape[-1])
         ):

@@ -78,5 +78,11 @@ def claim(
         time.sleep(0.5)
 
 
+def warm_up(device: torch.device) -> None:
+    """torch loads CUDA's linear algebra on first use, and fails if two threads do so at once."""
+    if device.type == "cuda":
+        torch.linalg.inv(torch.ones(1, 1, device=device))
+
+
 def name_of(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"

@@ -96,8 +96,8 @@ def import_plugins(modules: list[str]) -> None:
             import_module(module)
         except (ImportError, TypeError) as error:
             raise UserError(
-                f"Cannot import the plugin {module!r} ({error}). Give a module's name, without .py, "
-                "from the current folder or PYTHONPATH."
+                f"Cannot import the plugin {module!r} ({error}). Give a module's name, "
+                "without .py, from the current folder or PYTHONPATH."
             ) from error
 
 

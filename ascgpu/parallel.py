@@ -41,8 +41,7 @@ def serial_ops() -> Iterator[None]:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     try:
-        with torch.no_grad():
-            yield
+        yield
     finally:
         _share.cores = 0
         torch.set_flush_denormal(False)
@@ -53,7 +52,6 @@ def _start_worker() -> None:
     torch.get_num_threads()  # torch sets a thread up on first use, which would undo the next line
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    torch.set_grad_enabled(False)
     _share.cores = 1
 
 

@@ -1,4 +1,4 @@
-"""Cross-validate a system on labelled recordings, and train a model: `--help` lists the settings."""
+"""Cross-validate a system on labelled recordings and train a model. See `--help`."""
 
 import sys
 import uuid

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ascgpu.errors import UserError, listing
 
-MOST_CLIPS = 2_000_000
+MOST_CLIPS = 500_000
 MOST_CLASSES = 1000
 
 
@@ -61,8 +61,8 @@ def classes_of(clips: list[Clip]) -> tuple[str, ...]:
         raise UserError(f"Training needs two or more classes; found {listing(counts) or 'none'}.")
     if len(counts) > MOST_CLASSES or len(clips) > MOST_CLIPS:
         raise UserError(
-            f"Found {len(counts)} classes and {len(clips)} clips; the limits are {MOST_CLASSES} and "
-            f"{MOST_CLIPS}. Check which column or folder level gives the labels."
+            f"Found {len(counts)} classes and {len(clips)} clips; the limits are "
+            f"{MOST_CLASSES} and {MOST_CLIPS}. Check which column or folder level is the label."
         )
     if strangers := sorted({clip.label for clip in clips} - counts.keys()):
         raise UserError(

@@ -34,8 +34,9 @@ def locate(path: Path, ending: str = "") -> Path:
     found = preferred or ([] if ending else inside)
     if len(found) != 1:
         raise UserError(
-            f"Expected one {'*' + ending if ending else 'DCASE'} folder, with meta.txt or meta.csv, "
-            f"at {path}; found {len(found)}. Point the path at it, or see python -m ascgpu.download."
+            f"Expected one {'*' + ending if ending else 'DCASE'} folder, with meta.txt or "
+            f"meta.csv, at {path}; found {len(found)}. Point the path at it, or fetch it with "
+            "python -m ascgpu.download."
         )
     return found[0]
 
@@ -72,7 +73,8 @@ def read_dcase(root: Path, skip_error_spans: bool = False) -> Corpus:
     listed = _all_clips_list(root)
     clips = [_clip(root, cells) for cells in _rows(listed, 2)] if listed else []
     known = {clip.path for clip in clips}
-    trains, tests = defaultdict(list), defaultdict(list)
+    trains: dict[Path, list[str]] = defaultdict(list)
+    tests: dict[Path, list[str]] = defaultdict(list)
     setup = root / "evaluation_setup"
     for fold in sorted({m[1] for p in setup.glob("*") if (m := re.match(r"fold(\d+)_", p.name))}):
         scored = "evaluate" if _list_file(setup, f"fold{fold}_evaluate") or not listed else "test"

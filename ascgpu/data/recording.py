@@ -105,7 +105,7 @@ class Recording:
 
 def _open_array(path: Path, source: Source) -> np.ndarray:
     try:
-        array = np.lib.format.open_memmap(path, "r")
+        array: np.ndarray = np.lib.format.open_memmap(path, "r")
     except (ValueError, EOFError, SyntaxError) as error:
         raise BadFile(
             f"is truncated or not a .npy array, which data.input={source.input} expects"

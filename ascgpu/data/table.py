@@ -68,8 +68,8 @@ def read_records(path: Path, chosen: Mapping[str, str | None]) -> list[dict[str,
         found = _candidates(header, role, chosen.get(role))
         if len(found) > 1:
             raise UserError(
-                f"{path}: {' and '.join(header[i] for i in found)} could each be the {role} column. "
-                f"Rename one, or choose with data.{role}_column."
+                f"{path}: {' and '.join(header[i] for i in found)} could each be the {role} "
+                f"column. Rename one, or choose with data.{role}_column."
             )
         if found:
             columns[role] = found[0]

@@ -1,7 +1,7 @@
 """Training and scoring each fold, and the final model."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -38,7 +38,8 @@ def score(model: Model, task: Task, fold: Fold) -> Outcome:
     if scores.shape != (len(fold.test), len(task.classes)) or not np.isfinite(scores).all():
         raise UserError(
             f"{type(model).__name__}.score must give finite [{len(fold.test)}, "
-            f"{len(task.classes)}] scores; got {list(scores.shape)}, from {scores.min()} to {scores.max()}."
+            f"{len(task.classes)}] scores; got {list(scores.shape)}, "
+            f"from {scores.min()} to {scores.max()}."
         )
     parts = {name: mean_recall(*pair) for name, pair in verdicts.items()}
     return Outcome(fold, scores, model.details, parts)
@@ -52,18 +53,17 @@ class CrossValidation:
     task: Task
     store: Store
     fingerprint: str
-
-    def _key(self, fold: Fold) -> str:
-        return digest(self.fingerprint, fold.name)
+    keys: list[str] = field(default_factory=list)
 
     def run(self, fold: Fold) -> Outcome:
-        if kept := self.store.get("folds", self._key(fold)):
+        self.keys.append(key := digest(self.fingerprint, fold.name))
+        if kept := self.store.get("folds", key):
             outcome = Outcome(fold, kept["scores"], *json.loads(kept["rest"].tobytes()))
         else:
             with self.task.watch.stage("training"):
                 outcome = score(train_fold(self.system, self.task, fold), self.task, fold)
             rest = np.frombuffer(json.dumps([outcome.details, outcome.parts]).encode(), np.uint8)
-            self.store.put("folds", self._key(fold), {"scores": outcome.scores, "rest": rest})
+            self.store.put("folds", key, {"scores": outcome.scores, "rest": rest})
         accuracy = mean_recall(self.task.labels[fold.test], outcome.scores.argmax(1))
         say(f"Fold {fold.name}: {accuracy:.1f}%" + (" (from an unfinished run)" if kept else ""))
         return outcome
@@ -84,10 +84,6 @@ class CrossValidation:
             outcomes = [self.run(Fold(name + f.name, train[f.train], train[f.test])) for f in inner]
         return self.calibrate(outcomes, outcome.fold.test)
 
-    def forget(self, folds: list[Fold]) -> None:
-        for fold in folds:
-            inner = [f"{fold.name}, calibration {n + 1}" for n in range(_INNER_FOLDS)]
-            for name in [fold.name, *inner]:
-                self.store.path("folds", self._key(replace(fold, name=name))).unlink(
-                    missing_ok=True
-                )
+    def forget(self) -> None:
+        for key in self.keys:
+            self.store.path("folds", key).unlink(missing_ok=True)

@@ -99,6 +99,9 @@ def assemble(
         notes.append(
             f"Untestable, as all their clips are in one group or fold: {listing(untestable, 50)}."
         )
+    if shared := {c.group for c in own} & {c.group for c in clips[len(own) :] if c.group}:
+        names = listing(sorted(map(str, shared)), 3)
+        caveats.append(f"possible leak: the test set has the training groups {names}")
     if leaks:
         caveats.append(f"leak: {leaks} clips of the test set share audio with the training data")
     split = {

@@ -117,7 +117,7 @@ def _run(config: dict[str, Any], out: Path, store: Store, device: torch.device) 
         files.write_csv(out / folder.PREDICTIONS, [COLUMNS, *rows])
         write_report(results, out)
         files.write_json(out / folder.RESULTS, results)
-        validation.forget(dataset.folds)
+        validation.forget()
         return results
 
 
@@ -131,4 +131,5 @@ def run(config: dict[str, Any], out: Path, shares_gpus: bool = False) -> folder.
         memory.limited_to(budget),
         serial_ops(),
     ):
+        devices.warm_up(device)
         return _run(config, out, store, device)

@@ -29,7 +29,8 @@ def _width(*texts: object) -> float:
 
 
 def _text(x: float, y: float, text: object, anchor: str = "start", extra: str = "") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" {extra}>{escape(_shown(text))}</text>'
+    place = f'x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"'
+    return f"<text {place} {extra}>{escape(_shown(text))}</text>"
 
 
 def _box(
@@ -53,10 +54,11 @@ def _svg(title: str, width: float, height: float, parts: list[str]) -> str:
         f'<text x="8" y="{19 + 17 * n}" font-weight="{400 if n else 600}">{escape(line)}</text>'
         for n, line in enumerate(lines)
     )
-    size = f'width="{width:.0f}" height="{height + top:.0f}" viewBox="0 0 {width:.0f} {height + top:.0f}"'
+    wide, high = round(width), round(height + top)
+    size = f'width="{wide}" height="{high}" viewBox="0 0 {wide} {high}"'
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} role="img" font-size="12" fill="{INK}" '
-        f'font-family="system-ui, sans-serif">{_box(0, 0, width, height + top, "#fff")}{heading}'
+        f'font-family="system-ui, sans-serif">{_box(0, 0, wide, high, "#fff")}{heading}'
         f'<g transform="translate(0 {top})">{"".join(parts)}</g></svg>\n'
     )
 

@@ -52,7 +52,8 @@ def rows_of(runs: Sequence[Results]) -> list[list[Any]]:
     variants = defaultdict(list)
     for results in runs:
         variants[json.dumps(_settings(results), sort_keys=True)].append(results)
-    labels, rows = _labels([_settings(own[0]) for own in variants.values()]), []
+    labels = _labels([_settings(own[0]) for own in variants.values()])
+    rows: list[list[Any]] = []
     for label, own in zip(labels, variants.values(), strict=True):
         scores = [results["accuracy"] for results in own]
         tests = [results["test"]["accuracy"] for results in own if "test" in results]

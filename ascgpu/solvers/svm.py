@@ -20,6 +20,7 @@ from ascgpu.solvers.linear import argmax, squared_distances
 _BLOCK = 16  # classes are padded to whole blocks, so a pair's Gram row is a few block copies
 _ROUND = 16  # iterations between looks at which problems have finished
 _ROWS = 512
+_DECISIONS = 1 << 23  # held at once by a thread
 _WIDE = 2048  # points in a pair that are worth two threads
 
 
@@ -59,7 +60,8 @@ class Machines:
             sides = sides.permute(0, 3, 1, 2, 4)
             return then(sides - sides.mT + self.bias[:, subset, :, None])
 
-        return torch.cat(each(some, x.split(_ROWS)), 2)
+        step = np.clip(_DECISIONS // self.bias[:, subset].numel(), 1, _ROWS)
+        return torch.cat(each(some, x.split(int(step))), 2)
 
 
 def votes(decision: Tensor) -> Tensor:
@@ -151,15 +153,15 @@ def fit_svm(
     tolerance: float = 1e-3,
 ) -> Machines:
     """Fit [N, D] points with labels 0, 1, … for every γ, C and row of `subsets` [F, N] (bool)."""
-    device = x.device
+    x, device = x.detach().float(), x.device
     y = labels.cpu().numpy() if isinstance(labels, Tensor) else labels
     subsets = np.ones((1, len(x)), bool) if subsets is None else subsets
     sizes = np.bincount(y)
     if len(y) != len(x) or len(sizes) < 2:
         raise ValueError(f"expected {len(x)} labels of two or more classes, got {sizes} a class")
     order = np.argsort(y, kind="stable")
-    shift = x.float().mean(0)
-    points = (x.float() - shift)[torch.as_tensor(order, device=device)]
+    shift = x.mean(0)
+    points = (x - shift)[torch.as_tensor(order, device=device)]
 
     # Slots: each class in whole blocks, then one empty block with which to pad narrow pairs.
     spans = -(-sizes // _BLOCK)

@@ -57,7 +57,7 @@ class FusionModel(Model):
         return _combine(scores, self.weights, self.offsets)
 
     def verdicts(self, clips: Clips, labels: np.ndarray) -> Verdicts:
-        found = {}
+        found: Verdicts = {}
         for name, member in self.members.items():
             found |= {f"{name}/{part}": v for part, v in member.verdicts(clips, labels).items()}
             found[name] = labels, decide(member.score(clips))

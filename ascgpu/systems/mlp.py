@@ -18,7 +18,7 @@ _ROWS = 1 << 13
 
 
 def _stacked(frames: Frames, clips: np.ndarray, times: np.ndarray, context: int) -> Tensor:
-    """These frames, each with its neighbours and edges replicated: [len(times), 2·context + 1, D]."""
+    """These frames, with neighbours and edges replicated: [len(times), 2·context + 1, D]."""
     around = times[:, None] + np.arange(-context, context + 1)
     rows = frames.starts[clips, None] + np.clip(around, 0, frames.lengths[clips, None] - 1)
     index = torch.as_tensor(rows.ravel(), device=frames.values.device)

@@ -78,7 +78,8 @@ class Manual(Clusters):
     def require_known(self, classes: tuple[str, ...]) -> None:
         if unknown := [entry[0] for entry in self.counts if entry[0] not in classes]:
             raise UserError(
-                f"clusters.counts names {listing(unknown)}, but the classes are {listing(classes, 50)}."
+                f"clusters.counts names {listing(unknown)}, "
+                f"but the classes are {listing(classes, 50)}."
             )
 
     def candidates(self, classes: tuple[str, ...]) -> np.ndarray:

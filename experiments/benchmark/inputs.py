@@ -102,7 +102,7 @@ class Inputs:
         return [*map(Scaling.of(classes, self.device), classes)]
 
     def frames(self, count: int, width: int) -> Tensor:
-        """Consecutive frames of the fold; for more than 60 values, with later frames beside them."""
+        """The fold's first frames; for more than 60 values, with earlier frames beside them."""
         every = torch.cat(self.fold)
         return torch.cat([every.roll(7 * n, 0)[:count] for n in range(-(-width // 60))], 1)[
             :, :width

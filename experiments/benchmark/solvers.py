@@ -99,7 +99,7 @@ def _em_row(inputs: Inputs, problems: list[Tensor], count: int, case: str) -> Ro
     def ours(iterations: int) -> None:
         fit_gmm(frames, start=start, iterations=iterations, tolerance=0)
 
-    def one_by_one(fit: Callable[..., None]) -> float:
+    def one_by_one(fit: Callable[..., Any]) -> float:
         return update_time(
             lambda n: [fit(x, own, n) for x, own in zip(problems, means, strict=True)]
         )
@@ -168,7 +168,8 @@ def _kmeans_row(
             calinski_harabasz(found), davies_bouldin(found)
 
     def peer(name: str, fit: Callable[..., Tensor]) -> float:
-        cases, found = list(product(problems, counts)), {}
+        cases = list(product(problems, counts))
+        found: dict[int, Tensor] = {}
         seconds = inputs.time(
             lambda: found.update(enumerate(fit(x, k, restarts, search) for x, k in cases))
         )

@@ -10,7 +10,8 @@ from ascgpu.data.dcase import read_dcase
 from ascgpu.data.public import read_esc50, read_urbansound8k
 from tests.helpers import command, outcome, save, tone, tone_folder
 
-TUT_CLASSES = "beach bus cafe/restaurant car city_center forest_path metro_station park residential_area train"
+TUT_CLASSES = "beach bus cafe/restaurant car city_center forest_path metro_station park"
+TUT_CLASSES += " residential_area train"
 
 
 def write_lists(root, lists):

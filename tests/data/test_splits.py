@@ -118,6 +118,14 @@ def test_long_files_are_cut_into_clips_that_stay_with_their_file(train, tmp_path
     assert len({(row["path"].split("#")[0], row["fold"]) for row in rows}) == 6
 
 
+def test_a_test_set_with_the_training_recordings_is_marked(train, tmp_path):
+    save(tmp_path / "test/a/site1_90_99.wav", tone(400, 77))
+    results = train.on_folder(
+        recordings(tmp_path / "data", "site{r}_{c}0_{e}0.wav"), f"data.test={tmp_path / 'test'}"
+    )
+    assert results["caveats"] == ["possible leak: the test set has the training groups site1"]
+
+
 def test_a_separate_test_set_is_scored_and_changes_no_model(train, tones, tmp_path):
     train.on_folder(tones)
     alone = ascgpu.load(train.out).predict(tones / "low/0.wav")

@@ -141,7 +141,7 @@ def kmeans_step(
         own = centres[problem].flatten(0, 1)[slots]
         return slots, within, own * -2, own.square().sum(1, keepdim=True)
 
-    wanted = on_host.any((1, 2)).tolist()
+    wanted = [bool(own.any()) for own in on_host]
     plans = {problem: plan(problem) for problem in range(len(frames)) if wanted[problem]}
     solutions = on_host.any(2).sum(1).tolist()
 
