@@ -10,6 +10,7 @@ from ascgpu.errors import UserError, listing
 
 MOST_CLIPS = 500_000
 MOST_CLASSES = 1000
+_UNSEEN = {0xA0: " ", 0x202F: " ", 0x200B: "", 0xFEFF: ""}  # no-break and zero-width spaces
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Corpus:
 
 def clean(text: str) -> str:
     """Text as typed, less the differences that cannot be seen."""
-    return unicodedata.normalize("NFC", text.strip())
+    return unicodedata.normalize("NFC", text.translate(_UNSEEN).strip())
 
 
 def without_repeats(clips: Iterable[Clip]) -> list[Clip]:

@@ -34,6 +34,7 @@ VARIANTS = {
     "backslashes": CLEAN.replace("a/", "a\\"),
     "quoted": "".join(", ".join(f'"{cell}"' for cell in row) + "\n" for row in ROWS),
     "more columns": "".join(f"{n},{','.join(row)},\n" for n, row in enumerate(ROWS)),
+    "unseen spaces": CLEAN.replace("NA", "\u200bNA\xa0"),
     "decimal folds": CLEAN.replace(",1\n", ",1.0\n"),
     "pasted twice": CLEAN * 2,
 }
