@@ -64,6 +64,13 @@ def interval(draws: np.ndarray) -> list[float]:
     return np.nanpercentile(draws, [2.5, 97.5]).round(6).tolist()
 
 
+def _recall_interval(draws: np.ndarray, groups: int) -> list[float]:
+    """Where every group is right, or wrong, draws do not vary: the exact binomial bound then."""
+    low, high = interval(draws)
+    bound = 100 * 0.025 ** (1 / groups)
+    return [bound, 100.0] if low == 100 else [0.0, 100 - bound] if high == 0 else [low, high]
+
+
 def binomial_interval(accuracy: float, clips: int) -> list[float]:
     """As the challenge printed it. Too narrow, as clips of one recording are alike."""
     half = 1.96 * math.sqrt(max(0, accuracy * (100 - accuracy)) / clips)
@@ -85,15 +92,18 @@ def summary(
 ) -> dict[str, Any]:
     right = predicted == trials.truth
     recalls, draws = trials.by_group(100 * right).sum(0).round(9), trials.resampled(right)
+    occupied = trials.by_group(np.ones(len(right))) > 0
     names = [classes[label] for label in np.unique(trials.truth)]
     confusion = np.zeros((len(classes), len(classes)), int)
     np.add.at(confusion, (trials.truth, predicted), 1)
     return {
         "accuracy": float(recalls.mean()),
         "intervals": {
-            "bootstrap": interval(np.nanmean(draws, 1)),
+            "bootstrap": _recall_interval(np.nanmean(draws, 1), len(occupied)),
             "binomial": binomial_interval(float(recalls.mean()), len(right)),
-            "recall": dict(zip(names, map(interval, draws.T), strict=True)),
+            "recall": dict(
+                zip(names, map(_recall_interval, draws.T, occupied.sum(0).tolist()), strict=True)
+            ),
         },
         "recall": dict(zip(names, recalls.tolist(), strict=True)),
         "recall_pooled": trials.pooled,

@@ -44,7 +44,12 @@ def figures(results: Results) -> dict[str, str]:
         curves = {
             c: [f["em"][c] for f in folds if c in f.get("em", {})] for c in results["classes"]
         }
-        found["em"] = charts.panels("EM: mean log-likelihood by iteration, in each fold", curves, 1)
+        found["em"] = charts.panels(
+            "EM: mean log-likelihood by iteration, in each fold\n"
+            "a step down is where a large class goes from a sample to all its frames",
+            curves,
+            1,
+        )
     if subclasses := subclasses_of(results):
         sizes = {name: [one["frames"] for one in own] for name, own in subclasses.items()}
         found["subclasses"] = charts.shares("Subclasses, by share of their class's frames", sizes)

@@ -47,6 +47,16 @@ def test_the_bootstrap_widens_when_clips_of_a_recording_are_alike():
     assert np.ptp(alike["bootstrap"]) == pytest.approx(3 * np.ptp(apart["bootstrap"]), rel=0.15)
 
 
+def test_a_few_recordings_without_a_mistake_are_no_certainty():
+    truth = np.arange(60) // 30
+    found = summary(
+        Trials(truth, 0 * truth, np.arange(60) // 10), truth, np.eye(2)[truth], ("a", "b")
+    )
+    assert found["intervals"]["bootstrap"] == pytest.approx(
+        100 * np.array(binomtest(6, 6).proportion_ci())
+    )
+
+
 def test_the_paired_test_is_mcnemars_on_lone_clips_and_counts_a_recording_once():
     truth, first, second = np.arange(390) % 2, np.ones(390, bool), np.ones(390, bool)
     first[:20], second[40:52] = False, False
