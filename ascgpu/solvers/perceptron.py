@@ -10,6 +10,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from ascgpu.solvers.linear import inner
+
 Layers = Sequence[tuple[Tensor, Tensor]]  # weights [inputs, outputs] and biases [outputs]
 
 
@@ -41,13 +43,13 @@ class Trainer:
     def backpropagate(self, x: Tensor, truth: Tensor, masks: Sequence[Tensor]) -> None:
         """Fill `gradients` with those of the summed cross-entropy, given each layer's dropout."""
         activations, gates = [x], []
-        for (weights, biases), mask in zip(self.layers, masks, strict=False):
-            hidden = torch.addmm(biases, activations[-1], weights).relu_()
+        for weights, (_, biases), mask in zip(self._transposed, self.layers, masks, strict=False):
+            hidden = inner(activations[-1], weights).add_(biases).relu_()
             gates.append(hidden.sign().mul_(mask))
             activations.append(hidden.mul_(mask))
         errors = logits(self.layers[-1:], activations[-1]).softmax(1).sub_(truth)
         for depth in reversed(range(len(self.layers))):
-            torch.mm(activations[depth].T, errors, out=self.gradients[depth][0])
+            self.gradients[depth][0].copy_(inner(errors.T, activations[depth].T).T)
             torch.sum(errors, 0, out=self.gradients[depth][1])
             if depth:
                 errors = (errors @ self._transposed[depth]).mul_(gates[depth - 1])

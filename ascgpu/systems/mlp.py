@@ -1,6 +1,10 @@
 """The DCASE 2017 baseline: a perceptron on stacked frames, and a vote of the frames."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +19,7 @@ from ascgpu.systems.base import Clips, Model, System, Task
 from ascgpu.systems.scaling import Scaling
 
 _ROWS = 1 << 13
+_STALE_FRAMES = 3_000_000  # on a large set, patience ends after this many frames without a gain
 
 
 def _stacked(frames: Frames, clips: np.ndarray, times: np.ndarray, context: int) -> Tensor:
@@ -82,15 +87,25 @@ class Mlp(System):
         trainer = Trainer(sizes, self.learning_rate, self.dropout, random)
         clip_of = np.repeat(np.arange(len(frames)), frames.lengths)
         shuffle, step = np.random.default_rng(task.seed), self.batch * max(1, _ROWS // self.batch)
+
+        def examples(rows: np.ndarray) -> tuple[Tensor, Tensor]:
+            clips = clip_of[rows]
+            x = _stacked(frames, clips, rows - frames.starts[clips], self.context).flatten(1)
+            return x.to(task.device), torch.as_tensor(training.labels[clips], device=task.device)
+
         history: list[float] = []
         for epoch in range(self.epochs):
-            for rows in np.split(
+            first, *rest = np.split(
                 shuffle.permutation(len(clip_of)), range(step, len(clip_of), step)
-            ):
-                clips = clip_of[rows]
-                x = _stacked(frames, clips, rows - frames.starts[clips], self.context)
-                labels = torch.as_tensor(training.labels[clips], device=task.device)
-                trainer.train(x.flatten(1).to(task.device), labels, self.batch)
+            )
+            ready = examples(first)
+            for rows in rest:  # the steps are serial, but another core can fetch the next frames
+                jobs: list[Callable[[], Any]] = [
+                    partial(trainer.train, *ready, self.batch),
+                    partial(examples, rows),
+                ]
+                _, ready = each(operator.call, jobs)
+            trainer.train(*ready, self.batch)
             layers = tuple((weights.clone(), biases.clone()) for weights, biases in trainer.layers)
             model = MlpModel(
                 self.features, scaling, self.context, layers, details={"watched": history}
@@ -101,6 +116,7 @@ class Mlp(System):
             history.append(round(float(shares.mean()), 3))
             if np.argmax(history) == epoch:
                 best = model
-            if epoch - np.argmax(history) >= self.patience:
+            stale = epoch - np.argmax(history)
+            if stale >= self.patience or stale * len(clip_of) >= _STALE_FRAMES:
                 break
         return best

@@ -11,7 +11,6 @@ _SEEDS = 0, 1, 2
 _SYSTEMS = {
     "gmm": [],
     "gmm, auto_db": ["+clusters=auto_db"],
-    "gmm, auto_db, mixture": ["+clusters=auto_db", "clusters.decision=mixture"],
     "gmm, auto_db, clip means, mixture": [
         "+clusters=auto_db",
         "clusters.unit=clip",
