@@ -21,6 +21,7 @@ from ascgpu.solvers.kernels import IMPOSSIBLE
 CHUNK = 1024  # rows that a program walks
 LAUNCH = {"num_warps": 4, "num_stages": 1}
 _WAVE_VALUES = 1 << 27  # floats of frames, or of partial sums, that one launch may hold
+_FEW = tl.constexpr(16)
 _IMPOSSIBLE = tl.constexpr(IMPOSSIBLE)
 
 
@@ -155,7 +156,7 @@ def statistics_kernel(
     for first in range(0, length, BN):
         rows = first + tl.arange(0, BN)
         logs = _log_densities(x, shift, linear, bias, rows, length, parts, K, D, BN, BK, BD)
-        if K <= BK:
+        if BK == _FEW:  # all components are in this block
             top = tl.max(logs, 1)
             norm = tl.sum(tl.exp2(logs - top[:, None]), 1)
         else:
@@ -241,9 +242,17 @@ def kmeans_kernel(
 
 
 def blocks(components: int, width: int) -> dict[str, int]:
-    """Block sizes. Counts up to 16 share one, so a sweep over them compiles a kernel once."""
+    """Block sizes. Counts up to 16 share one, so a sweep over them compiles a kernel once.
+
+    They are chosen so that the compiler spills few registers, and have not been timed on a GPU.
+    """
     across = min(64, max(16, triton.next_power_of_2(width)))
-    return {"D": width, "BN": 64, "BK": 16 if components <= 16 else 64, "BD": across}
+    return {
+        "D": width,
+        "BN": 32,
+        "BK": _FEW.value if components <= _FEW.value else 64,
+        "BD": across,
+    }
 
 
 # Uploading a table makes the host wait for the GPU, so a loop's iterations share one.
