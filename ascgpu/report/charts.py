@@ -11,7 +11,7 @@ from html import escape
 BLUE, ORANGE, GREY, INK = "#2f6fb0", "#d9822b", "#9aa3ad", "#1d2733"
 _SERIES = BLUE, GREY, ORANGE, "#3f9b6d"
 _LETTER = 6.9  # pixels, for a narrow letter at the font size used
-_LONGEST = 64
+_LONGEST = 84
 
 Bar = tuple[float, float, float] | float | None  # a value, perhaps with an interval's ends
 

@@ -21,7 +21,6 @@ _BLOCK = 16  # classes are padded to whole blocks, so a pair's Gram row is a few
 _ROUND = 16  # iterations between looks at which problems have finished
 _ROWS = 512
 _DECISIONS = 1 << 23  # held at once by a thread
-_WIDE = 2048  # points in a pair that are worth two threads
 
 
 @dataclass(frozen=True)
@@ -193,12 +192,8 @@ def fit_svm(
         shape = together, *grid[1:], len(some)
         planes = torch.arange(together, device=device).view(-1, 1, 1, 1, 1) * len(padded)
         problems = (planes + members) * count, used, limits[:, :, members] * signs
-        halves = 2 if at.shape[1] > _WIDE and device.type == "cpu" else 1
-        pieces = zip(
-            *(own.expand(*shape, -1).flatten(0, 3).chunk(halves) for own in problems), strict=True
-        )
-        solved = each(lambda piece: _optimise(table.view(-1, _BLOCK), tolerance, *piece), pieces)
-        alpha, offsets = map(torch.cat, zip(*solved, strict=True))
+        flat = (own.expand(*shape, -1).flatten(0, 3) for own in problems)
+        alpha, offsets = _optimise(table.view(-1, _BLOCK), tolerance, *flat)
         done = slice(first_gamma, first_gamma + together)
         dual[done, :, :, members, against] = alpha.abs().view(*shape, -1)
         bias[done, :, :, one, other] = offsets.view(shape)
@@ -206,7 +201,10 @@ def fit_svm(
 
     values = together * len(subsets) * len(costs) * spans[pairs[0]].sum() * _BLOCK
     step = max(1, (1 << (19 if device.type == "cpu" else 25)) // values)
-    batches = np.array_split(pairs, -(-len(pairs) // step))
+    count_of_batches = -(-len(pairs) // step)
+    if device.type == "cpu" and len(pairs) > max(1, step // 2):
+        count_of_batches = max(2, count_of_batches)  # enough work for a second thread
+    batches = np.array_split(pairs, count_of_batches)
     for first in range(0, len(gammas), together):
         table = _curvatures(padded, gammas[first : first + together])
         each(lambda some: solve(table, first, some), batches)  # noqa: B023

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from statistics import mean
 
 from ascgpu.evaluation.results import Results
-from ascgpu.report import text
+from ascgpu.report import charts, text
 from experiments.papers.study import Study
 
 _SEEDS = 0, 1, 2
@@ -32,6 +32,7 @@ def _runs(study: Study, settings: list[str]) -> list[Results]:
 
 def _systems(study: Study, item: str) -> None:
     rows: list[list[object]] = []
+    spans = {}
     for name, settings in _SYSTEMS.items():
         if name.endswith("fusion") and "data.input=logmel" in study.settings:
             continue  # it needs audio
@@ -42,9 +43,12 @@ def _systems(study: Study, item: str) -> None:
             own for stage, own in runs[0]["seconds"].items() if stage not in ("reading", "features")
         )
         error = f"{mean(run['calibration_error'] for run in runs):.3f}"
-        rows.append([name, mean(run["accuracy"] for run in runs), text.span(ends), error, seconds])
+        spans[name] = mean(run["accuracy"] for run in runs), ends[0], ends[1]
+        rows.append([name, spans[name][0], text.span(ends), error, seconds])
     title = "Means over three seeds; seconds to train and score the folds, from cached features"
     study.table(item, title, ["System", "Accuracy %", "95% interval", "ECE", "Seconds"], rows)
+    title = "\n".join(["Cross-validated accuracy (%), with 95% intervals", *study.caveats()])
+    study.figure(item, charts.bars(title, [*spans], {"": [*spans.values()]}))
 
 
 def _views(study: Study, item: str) -> None:
