@@ -23,7 +23,7 @@ def blocks(page):
     return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(blocks, PAGES)], ids=lambda page: page.name)
 def test_a_pages_examples_run(page, tmp_path, cache):
     shutil.copytree(demo.ensure(cache / "ascgpu-demo", 3, 2, 1), tmp_path / "recordings")
     shutil.copy(tmp_path / "recordings/park/park-1/1.wav", tmp_path / "new.wav")

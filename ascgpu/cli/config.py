@@ -27,31 +27,24 @@ def _check_values(tree: dict[str, Any], prefix: str) -> None:
             raise UserError(f"{prefix}{key}={value} names no config. Write {group}={value}.")
 
 
+def _may_add(cfg: DictConfig, key: str) -> bool:
+    """A config group, an entry of a mapping that users fill, or a plugin's own setting."""
+    if "@" in key or key in HydraConfig.get().runtime.choices:
+        return True
+    parent = OmegaConf.select(cfg, key.rpartition(".")[0], default=None)
+    plugin = isinstance(parent, DictConfig) and "kind" in parent and parent.kind not in BUILT_IN
+    return plugin or bool({"branches", "views", "groups"} & {*key.split(".")})
+
+
 def _check_used(cfg: DictConfig, overrides: list[str]) -> None:
     """A setting that would change nothing is a mistake."""
     system = str(OmegaConf.to_container(cfg.system)) if "system" in cfg else "${features}"
     if "clusters" in cfg and "oc.select:clusters" not in system:
         raise UserError(f"system={cfg.system.kind} ignores clusters: they are for system=gmm.")
-    choices = HydraConfig.get().runtime.choices
     for override in overrides:
         key = override.partition("=")[0].lstrip("+~")
-        parent = (
-            OmegaConf.select(cfg, key.rpartition(".")[0], default=None) if "@" not in key else None
-        )
-        plugin = isinstance(parent, DictConfig) and parent.get("kind", "gmm") not in BUILT_IN
         about_features = key.partition(".")[0] == "features"
-        if (
-            override.startswith("+")
-            and not override.startswith("++")
-            and not (
-                plugin
-                or key in choices
-                or "@" in key
-                or ".branches." in key
-                or ".views." in key
-                or ".groups" in key
-            )
-        ):
+        if override.startswith("+") and not override.startswith("++") and not _may_add(cfg, key):
             raise UserError(f"{key} would be ignored: the chosen configs have no such setting.")
         if about_features and "${features}" not in system:
             raise UserError(f"system={cfg.system.kind} ignores {key}: it names its own features.")

@@ -31,7 +31,7 @@ class Plan:
         found = survey(files, data, each)
         matters = any(feature_of(wanted).channel != "mono" for wanted in asked.inputs)
         stereo = matters and all_stereo((c for c in found.clips if not c.held_out), found.source)
-        system = asked.suited_to(Setting(found.source.input, stereo, classes))
+        system = asked.suited_to(Setting(found.source.input, stereo, classes, len(found.clips)))
         require_computable(system.inputs, found.source)
         return Plan(files, data, asked, found, system)
 

@@ -87,6 +87,7 @@ class Setting:
     input: str  # audio, logmel or features
     stereo: bool  # the system asks for channels, and every file has two different ones
     classes: tuple[str, ...]
+    clips: int
 
 
 @dataclass(frozen=True)

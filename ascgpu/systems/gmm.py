@@ -77,12 +77,13 @@ class Gmm(System):
             self.clusters.require_known(setting.classes)
         return self
 
-    def _search(self, rule: Clusters, points: Frames, task: Task) -> Entry:
+    def _search(self, rule: Clusters, points: Frames, scaling: Scaling, task: Task) -> Entry:
         """Through the cache, so that a sweep over anything else clusters once."""
         key = digest(
             [rule.unit, rule.scaled, rule.restarts, rule.iterations, getattr(rule, "index", None)],
             [describe(self.features), rule.candidates(task.classes).tolist(), task.seed],
             [task.clips.contents.tolist(), task.labels.tolist(), task.device.type],
+            scaling.mean.tolist(),  # differs if the same sounds gave other frames
             [code_digest("."), torch.__version__],
         )
         found = task.store.get("clusterings", key) if task.store else None
@@ -103,7 +104,7 @@ class Gmm(System):
         if not rule.scaled:
             undo = Scaling(torch.zeros_like(scaling.mean), scaling.deviation.reciprocal())
             points = undo.packed(points)
-        found = self._search(rule, points, task)
+        found = self._search(rule, points, scaling, task)
         centres = torch.from_numpy(found["centres"]).to(task.device)
 
         def divide(label: int) -> list[Details]:

@@ -11,7 +11,7 @@ from ascgpu.errors import UserError
 from ascgpu.features.base import Feature, Input, Pooled
 from ascgpu.features.mfcc import Mfcc
 from ascgpu.solvers.svm import Machines, fit_svm
-from ascgpu.systems.base import Clips, Model, System, Task
+from ascgpu.systems.base import Clips, Model, Setting, System, Task
 from ascgpu.systems.scaling import Scaling
 
 MOST_CLIPS = 100_000  # the Gram matrix then takes 40 GB of disk
@@ -46,6 +46,13 @@ class Svm(System):
     def inputs(self) -> tuple[Input, ...]:
         return (Pooled(self.features),)
 
+    def suited_to(self, setting: Setting) -> System:
+        if setting.clips > MOST_CLIPS:
+            raise UserError(
+                f"The SVM takes up to {MOST_CLIPS} clips; use system=ensemble for more."
+            )
+        return self
+
     def fit(self, task: Task) -> Model:
         searching = len(self.costs) * len(self.gammas) > 1
         return self.fit_with_held_out(
@@ -53,8 +60,6 @@ class Svm(System):
         )[0]
 
     def fit_with_held_out(self, task: Task, folds: list[Fold]) -> tuple[Model, Tensor]:
-        if len(task.labels) > MOST_CLIPS:
-            raise UserError(f"The SVM takes up to {MOST_CLIPS} clips; use system=gmm for more.")
         pooled = Pooled(self.features)
         scaling = Scaling.of(task.clips[pooled], task.device)
         x = scaling(task.clips[pooled].gather())

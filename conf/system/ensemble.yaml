@@ -5,7 +5,7 @@ dimensions: 256 # principal axes kept of each view
 shrinkage: 0.003
 gamma: 0.7
 ridge: 0.03
-views:
+views: # a setting that is not listed, such as a pattern's `zones`, takes a plus sign
   percentiles:
     kind: percentiles
     of: &logmel {kind: logmel, bands: 60, squared: true, floor: 1.0e-8}

@@ -163,3 +163,12 @@ def test_features_that_need_audio_refuse_arrays(train, tmp_path):
     train.run(
         "data=folder", f"data.path={tmp_path / 'data'}", "data.input=logmel", "system=fusion"
     ).fails("needs audio")
+
+
+def test_too_many_clips_for_an_svm_are_refused_before_any_feature(
+    train, tones, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("ascgpu.systems.svm.MOST_CLIPS", 9)
+    train.cache = tmp_path / "cache"
+    train.run("data=folder", f"data.path={tones}", "system=fusion").fails("up to 9 clips")
+    assert not train.cache.exists()
