@@ -34,9 +34,12 @@ def _channel(samples: np.ndarray, name: str) -> np.ndarray:
         if is_silent(side) and (samples.shape[1] == 1 or not is_silent(left)):
             raise BadFile("is mono, but the side channel is needed; give stereo recordings")
         return side
-    if name == "mono" and samples.shape[1] > 2:
-        return samples.mean(1)
-    return left if samples.shape[1] == 1 else np.multiply(total := left + right, 0.5, out=total)
+    if samples.shape[1] == 1:
+        return left
+    everything = name == "mono" and samples.shape[1] > 2
+    mix = samples.mean(1) if everything else np.multiply(total := left + right, 0.5, out=total)
+    # A balanced microphone wired to two channels gives them opposite signs, and no mix at all.
+    return np.ascontiguousarray(left) if is_silent(mix[:4096]) and is_silent(mix) else mix
 
 
 def _from_audio(

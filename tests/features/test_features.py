@@ -103,6 +103,11 @@ def test_channels_are_what_they_say_and_a_spectrum_is_shared(monkeypatch):
     assert len(transforms) == len(signals)
 
 
+def test_channels_that_cancel_are_not_taken_for_silence():
+    x, source = tone(440), Source(rate=16000)
+    torch.testing.assert_close(*(extract([Mfcc()], own, source, CPU) for own in (np.c_[x, -x], x)))
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_padding_with_silence_changes_nothing(seed):
     x, source = tone(440, seed, channels=2), Source(rate=16000)
