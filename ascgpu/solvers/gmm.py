@@ -12,7 +12,7 @@ from ascgpu.frames import Frames, FramesLike
 from ascgpu.parallel import serial_ops
 from ascgpu.solvers.kernels import IMPOSSIBLE, looks_at, passes
 from ascgpu.solvers.kmeans import kmeans
-from ascgpu.solvers.seeding import centre_of, sample
+from ascgpu.solvers.seeding import rough_moments, sample
 
 _LN2 = math.log(2)
 _STARVED = 1e-3  # a component with less than this share of one frame is dropped
@@ -105,7 +105,7 @@ def fit_gmm(
     counts = np.broadcast_to(start.weights.shape[1] if start else components, len(frames))
     if not regularisation > 0:
         raise ValueError(f"expected a positive regularisation, got {regularisation}")
-    shift = centre_of(frames, device)
+    shift, _ = rough_moments(frames, device)
     turn = 0 if start else min(int(warm_up * iterations), iterations - 1)
     sizes = _warm_up_sizes(frames.lengths, counts) if turn else frames.lengths
     sampled = torch.as_tensor(sizes < frames.lengths, device=device)

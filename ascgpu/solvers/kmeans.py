@@ -11,7 +11,7 @@ from ascgpu.frames import Frames, FramesLike
 from ascgpu.parallel import each, serial_ops
 from ascgpu.solvers.kernels import looks_at, passes
 from ascgpu.solvers.linear import argmax, squared_distances
-from ascgpu.solvers.seeding import centre_of, plus_plus, sample
+from ascgpu.solvers.seeding import plus_plus, rough_moments, sample
 
 SAMPLE_PER_CENTRE = 400  # frames on which restarts compete, before the best meets all frames
 _ROUGH_PER_CENTRE = 128
@@ -99,12 +99,6 @@ def _measure(frames: Frames, shift: Tensor, centres: Tensor, counts: Tensor) -> 
     return Clustering(counts, centres + shift[:, None, None], *totals[..., -3:].unbind(3))
 
 
-def _variance(frames: Frames, shift: Tensor) -> Tensor:
-    """Roughly each problem's mean squared distance to its mean: [P]."""
-    some = sample(frames, np.full(len(frames), 256), 0, shift.device).values.to(shift)
-    return (some.view(len(frames), 256, -1) - shift[:, None]).double().square().sum(2).mean(1)
-
-
 @serial_ops()
 def kmeans(
     data: FramesLike,
@@ -132,8 +126,8 @@ def kmeans(
         raise ValueError(f"expected counts and restarts of at least 1, got {counts} and {restarts}")
     sizes, most = torch.as_tensor(wanted, device=device), wanted.max(1)
     used = _in_use(sizes, int(most.max()))
-    shift = centre_of(frames, device)
-    enough = tolerance * _variance(frames, shift)
+    shift, variance = rough_moments(frames, device)
+    enough = tolerance * variance
     if start is not None:
         centres = start.to(shift) - shift[:, None, None]
     else:

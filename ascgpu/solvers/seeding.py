@@ -26,12 +26,17 @@ def sample(frames: Frames, sizes: np.ndarray, seed: int, device: torch.device) -
     return Frames.packed(memory.take(frames.values, rows, device), sizes)
 
 
-def centre_of(frames: Frames, device: torch.device) -> Tensor:
-    """A point [P, D] near each sequence's mean. Squares about it do not cancel in float32."""
+def rough_moments(frames: Frames, device: torch.device) -> tuple[Tensor, Tensor]:
+    """A point [P, D] near each sequence's mean, and about the mean squared distance [P] to it.
+
+    Squares about that point do not cancel in float32.
+    """
     if not frames.lengths.all():
         raise ValueError("expected at least one frame in every problem, got an empty one")
     some = sample(frames, np.full(len(frames), 256), 0, device).values.to(device)
-    return some.view(len(frames), 256, -1).mean(1, dtype=torch.float64).float()
+    some = some.view(len(frames), 256, -1)
+    centre = some.mean(1, dtype=torch.float64).float()
+    return centre, (some - centre[:, None]).double().square().sum(2).mean(1)
 
 
 def _plus_plus(points: Tensor, draws: Tensor) -> Tensor:
