@@ -62,6 +62,20 @@ class BandFeature(Feature):
         return self.finish(self.spectrum.project(samples, rate, [self.to_bands])[0])
 
 
+@dataclass(frozen=True, kw_only=True)
+class EmphasisedBands(BandFeature):
+    """The report's framing, by which NOBTC and SCFC share one spectrum."""
+
+    window: float = 0.02
+    hop: float = 0.01
+    preemphasis: float = 0.97
+    bands: int = 60
+
+    @property
+    def spectrum(self) -> Spectrum:
+        return Spectrum(self.window, self.hop, preemphasis=self.preemphasis)
+
+
 @dataclass(frozen=True)
 class Summary(Checked):
     """A few rows that describe a clip's frames. Only these are kept, not the frames."""

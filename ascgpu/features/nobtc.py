@@ -6,24 +6,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ascgpu.features.base import BandFeature
+from ascgpu.features.base import EmphasisedBands
 from ascgpu.features.elementwise import log_
 from ascgpu.features.filters import dct, delta
-from ascgpu.features.spectrum import Spectra, Spectrum
+from ascgpu.features.spectrum import Spectra
 
 
 @dataclass(frozen=True, kw_only=True)
-class Nobtc(BandFeature):
-    window: float = 0.02
-    hop: float = 0.01
-    preemphasis: float = 0.97
-    bands: int = 60
+class Nobtc(EmphasisedBands):
     blocks: int = 3
     floor: float = 1e-10
-
-    @property
-    def spectrum(self) -> Spectrum:
-        return Spectrum(self.window, self.hop, preemphasis=self.preemphasis)
 
     def to_bands(self, spectra: Spectra) -> Tensor:
         energies = spectra.mel(self.bands, "htk", squared=True)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu.features.base import BandFeature
-from ascgpu.features.spectrum import Spectra, Spectrum
+from ascgpu.features.base import EmphasisedBands
+from ascgpu.features.spectrum import Spectra
 from ascgpu.solvers.linear import inner
 
 
@@ -27,16 +27,8 @@ def _rectangles(bins: int, bands: int, rate: int, device: torch.device) -> tuple
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scfc(BandFeature):
-    window: float = 0.02
-    hop: float = 0.01
-    preemphasis: float = 0.97
-    bands: int = 60
+class Scfc(EmphasisedBands):
     weighting: str = "energy"
-
-    @property
-    def spectrum(self) -> Spectrum:
-        return Spectrum(self.window, self.hop, preemphasis=self.preemphasis)
 
     def to_bands(self, spectra: Spectra) -> Tensor:
         values = spectra.values(squared=self.weighting == "energy")
