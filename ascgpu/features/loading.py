@@ -39,16 +39,12 @@ class Loaded:
     failures: dict[str, str]
 
 
-def _input_key(wanted: Input, source: Source, device: torch.device) -> str:
-    code = code_digest(*_CODE, *plugin_files())
-    libraries = [version(name) for name in ("torch", "torchaudio", "soundfile", "soxr")]
-    return digest(describe(wanted), describe(source), device.type, code, libraries)
-
-
 class _Fetcher:
     def __init__(self, inputs: Sequence[Input], source: Source, store: Store, device: torch.device):
         self.inputs, self.source, self.store, self.device = inputs, source, store, device
-        self.input_keys = [_input_key(wanted, source, device) for wanted in inputs]
+        libraries = [version(name) for name in ("torch", "torchaudio", "soundfile", "soxr")]
+        shared = describe(source), device.type, code_digest(*_CODE, *plugin_files()), libraries
+        self.input_keys = [digest(describe(wanted), *shared) for wanted in inputs]
 
     def key(self, clip: Clip, index: int) -> str:
         return digest(clip.content, clip.start, clip.end, clip.skip, self.input_keys[index])
@@ -138,5 +134,5 @@ def load(
         [clip for clip, _ in found],
         {wanted: gather(index) for index, wanted in enumerate(inputs)} if found else {},
         [entries[0]["sound"].tobytes().hex() for _, entries in found],
-        dict(sorted(failures.items())),
+        failures,
     )
