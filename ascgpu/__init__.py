@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ascgpu.errors import UserError
-from ascgpu.kinds import register
+from ascgpu.core.errors import UserError
+from ascgpu.core.kinds import register
 
 if TYPE_CHECKING:
     from ascgpu.classifier import Classifier

@@ -3,8 +3,8 @@
 import argparse
 
 from ascgpu.cli.guard import guarded
-from ascgpu.files import size_text
-from ascgpu.store import SECTIONS, Store
+from ascgpu.core.files import size_text
+from ascgpu.runtime.store import SECTIONS, Store
 
 
 def main() -> None:

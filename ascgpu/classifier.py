@@ -15,15 +15,16 @@ import torch
 import xxhash
 from torch import Tensor
 
-from ascgpu import devices, files, kinds
+from ascgpu.core import files, kinds
+from ascgpu.core.errors import BadFile, UserError
+from ascgpu.core.frames import Frames
 from ascgpu.data.recording import Header, conform, read, require_suitable, windows
 from ascgpu.data.silence import Silent, without_silence
 from ascgpu.data.source import Source
-from ascgpu.errors import BadFile, UserError
 from ascgpu.features.base import Input
 from ascgpu.features.extraction import extract
-from ascgpu.frames import Frames
 from ascgpu.parallel import each, serial_ops
+from ascgpu.runtime import devices
 from ascgpu.systems.base import Clips, Model
 from ascgpu.systems.calibration import Calibration
 from ascgpu.systems.familiarity import Familiarity

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 from ascgpu.cli.guard import guarded
+from ascgpu.core.errors import UserError
+from ascgpu.core.files import size_text
 from ascgpu.data.archives import LICENCE, ZENODO, catalogue, fetch
-from ascgpu.errors import UserError
-from ascgpu.files import size_text
 
 
 def main() -> None:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from ascgpu import kinds
 from ascgpu.cli.config import resolved
 from ascgpu.cli.guard import guarded
 from ascgpu.cli.hydra_app import start
+from ascgpu.core import kinds
 
 
 def job(cfg: DictConfig) -> None:

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import ascgpu
-from ascgpu import files, kinds
 from ascgpu.cli.guard import guarded
-from ascgpu.console import say
-from ascgpu.errors import BadFile, UserError
+from ascgpu.core import files, kinds
+from ascgpu.core.errors import BadFile, UserError
+from ascgpu.runtime.console import say
 
 if TYPE_CHECKING:
     from ascgpu.classifier import Classifier, Prediction

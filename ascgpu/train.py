@@ -9,7 +9,7 @@ from pathlib import Path
 from ascgpu.cli.guard import guarded
 from ascgpu.cli.hydra_app import is_sweep, start
 from ascgpu.cli.training import job
-from ascgpu.errors import UserError
+from ascgpu.core.errors import UserError
 from ascgpu.report.summary import summarize
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.testing import assert_close
 
-from ascgpu.frames import Frames
+from ascgpu.core.frames import Frames
 from ascgpu.solvers.kernels import IMPOSSIBLE
 
 SHAPES = (1, 1), (13, 3), (60, 16), (70, 17), (130, 70)  # values a frame, and components

@@ -5,9 +5,9 @@ from typing import Any, cast
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from ascgpu.errors import UserError
-from ascgpu.kinds import BUILT_IN
-from ascgpu.settings import check
+from ascgpu.core.errors import UserError
+from ascgpu.core.kinds import BUILT_IN
+from ascgpu.core.settings import check
 
 _AUDIO_ONLY = "data.rate", "features.window", "features.hop", "features.bands", "features.floor"
 

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from ascgpu.console import say
-from ascgpu.errors import UserError
+from ascgpu.core.errors import UserError
+from ascgpu.runtime.console import say
 
 
 def explain(error: BaseException) -> str | None:

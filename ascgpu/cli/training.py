@@ -9,14 +9,14 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from ascgpu import files, kinds
 from ascgpu.cli.config import resolved
 from ascgpu.cli.guard import explain
-from ascgpu.console import say
-from ascgpu.errors import UserError
+from ascgpu.core import files, kinds
+from ascgpu.core.errors import UserError
 from ascgpu.evaluation.results import ERROR, OPERATIONAL
 from ascgpu.report import text
-from ascgpu.store import digest
+from ascgpu.runtime.console import say
+from ascgpu.runtime.store import digest
 
 
 def job_name(overrides: list[str]) -> str:

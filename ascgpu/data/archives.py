@@ -9,9 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ascgpu import files
-from ascgpu.console import say
-from ascgpu.errors import UserError
+from ascgpu.core import files
+from ascgpu.core.errors import UserError
+from ascgpu.runtime.console import say
 
 ZENODO = "https://zenodo.org/records"
 LICENCE = "Tampere University's, for non-commercial research only."

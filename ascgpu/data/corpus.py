@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ascgpu.errors import UserError, listing
+from ascgpu.core.errors import UserError, listing
 
 MOST_CLIPS = 500_000
 MOST_CLASSES = 1000

@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from ascgpu.core.errors import UserError
 from ascgpu.data.corpus import Clip, Corpus
 from ascgpu.data.folder import is_clutter
 from ascgpu.data.table import clip_at, read_rows
-from ascgpu.errors import UserError
 
 _TAU_NAME = re.compile(r"[a-z_]+-(?P<city>[a-z]+)-(?P<location>\d+)-\d+-(?P<device>\w+)")
 

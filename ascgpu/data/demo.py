@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from ascgpu import files
-from ascgpu.console import say
-from ascgpu.store import code_digest, digest
+from ascgpu.core import files
+from ascgpu.runtime.console import say
+from ascgpu.runtime.store import code_digest, digest
 
 RATE = 22050
 

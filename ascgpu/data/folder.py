@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
+from ascgpu.core.errors import UserError, listing
 from ascgpu.data.corpus import Clip, Corpus, clean
 from ascgpu.data.recording import AUDIO
-from ascgpu.errors import UserError, listing
 
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
 

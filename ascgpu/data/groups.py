@@ -6,9 +6,9 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
+from ascgpu.core.errors import UserError, listing
 from ascgpu.data.corpus import Clip, Corpus, clean
 from ascgpu.data.table import fold_name
-from ascgpu.errors import UserError, listing
 
 _CUT = re.compile(r"(.+)_(\d+(?:\.\d+)?)_(\d+(?:\.\d+)?)")
 _TAKE = re.compile(r"\d-(\d+)-[A-Z](-\d+)?")  # ESC's fold-source-take

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+from ascgpu.core.errors import UserError
 from ascgpu.data.corpus import Corpus
 from ascgpu.data.table import read_table
-from ascgpu.errors import UserError
 
 
 def _read(path: Path, table: str) -> Corpus:

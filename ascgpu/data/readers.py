@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ascgpu.core.errors import UserError
 from ascgpu.data import dcase, demo, groups, public
 from ascgpu.data.corpus import Corpus, without_repeats
 from ascgpu.data.folder import read_folder
 from ascgpu.data.table import NAMES, read_table
-from ascgpu.errors import UserError
-from ascgpu.store import Store
+from ascgpu.runtime.store import Store
 
 
 def _existing(setting: str, text: str) -> Path:

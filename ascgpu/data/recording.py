@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
+from ascgpu.core.errors import BadFile
 from ascgpu.data.silence import SHORTEST
 from ascgpu.data.source import Source
-from ascgpu.errors import BadFile
 
 LOWEST_RATE_SHARE = 0.9  # of a model's rate: admits 44.1 kHz to a 48 kHz model, but not 32 to 44.1
 MOST_VALUES = 1 << 29  # in one clip, decoded: 100 minutes of 44.1 kHz stereo

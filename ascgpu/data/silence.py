@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ascgpu.core.errors import BadFile
 from ascgpu.data.source import Source
-from ascgpu.errors import BadFile
 
 LEVEL = 2.0**-16  # what a 16-bit file rounds to zero, so that bit depth does not matter
 SHORTEST = 0.05  # seconds; every feature has a frame by then

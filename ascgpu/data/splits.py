@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ascgpu.core.errors import UserError, listing
 from ascgpu.data.corpus import Clip
-from ascgpu.errors import UserError, listing
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
+from ascgpu.core.errors import BadFile, listing
 from ascgpu.data.corpus import Clip
 from ascgpu.data.recording import Header, opened, require_suitable
 from ascgpu.data.silence import is_silent
 from ascgpu.data.source import Source
-from ascgpu.errors import BadFile, listing
-from ascgpu.store import file_digest
+from ascgpu.runtime.store import file_digest
 
 # Each resampler and converter rolls off in its own way near half the rate, which is enough to tell
 # a resampled file from a native one. In a mixed set, that part is cut from every file.

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from ascgpu.core.errors import UserError
 from ascgpu.data.corpus import Clip, Corpus, clean
-from ascgpu.errors import UserError
 
 # A column with the role's own name wins. Among the other names there must be no choice to make.
 NAMES = {

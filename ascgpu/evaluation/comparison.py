@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ascgpu.errors import UserError
+from ascgpu.core.errors import UserError
 from ascgpu.evaluation.metrics import Trials, interval
 from ascgpu.evaluation.results import PREDICTIONS, read_results
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ascgpu.console import say
+from ascgpu.core.errors import UserError
 from ascgpu.data.splits import Fold
-from ascgpu.errors import UserError
 from ascgpu.evaluation.metrics import mean_recall
-from ascgpu.store import Store, digest
+from ascgpu.runtime.console import say
+from ascgpu.runtime.store import Store, digest
 from ascgpu.systems.base import Details, Model, System, Task, fit
 from ascgpu.systems.calibration import Calibration
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ascgpu.core.errors import UserError, listing
 from ascgpu.data import groups, splits
 from ascgpu.data.corpus import Clip, classes_of
 from ascgpu.data.survey import Survey
-from ascgpu.errors import UserError, listing
 from ascgpu.features.loading import Loaded
 from ascgpu.systems.base import Clips, Task
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
+from ascgpu.core.errors import UserError, bad_files
 from ascgpu.data.corpus import Clip, classes_of
 from ascgpu.data.survey import Survey, all_stereo, survey
-from ascgpu.errors import UserError, bad_files
 from ascgpu.features.base import Input, feature_of
 from ascgpu.features.extraction import require_computable
 from ascgpu.features.loading import Loaded, load
 from ascgpu.parallel import each
-from ascgpu.store import Store
+from ascgpu.runtime.store import Store
 from ascgpu.systems.base import Setting, System
 from ascgpu.systems.familiarity import WATCHED
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ascgpu import files
-from ascgpu.errors import UserError
+from ascgpu.core import files
+from ascgpu.core.errors import UserError
 
 FORMAT_VERSION = 1
 RESULTS, PREDICTIONS, MODEL = "results.json", "predictions.csv", "model.safetensors"

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 import ascgpu
-from ascgpu import devices, files, kinds, memory
 from ascgpu.classifier import Classifier
-from ascgpu.console import Stopwatch, say
+from ascgpu.core import files, kinds
 from ascgpu.data.readers import read_corpus
 from ascgpu.evaluation import results as folder
 from ascgpu.evaluation.crossval import CrossValidation, Outcome, score
@@ -21,7 +20,9 @@ from ascgpu.evaluation.plan import Plan
 from ascgpu.evaluation.scoring import COLUMNS, evaluate
 from ascgpu.parallel import serial_ops
 from ascgpu.report.page import write_report
-from ascgpu.store import Store, code_digest, digest
+from ascgpu.runtime import devices, memory
+from ascgpu.runtime.console import Stopwatch, say
+from ascgpu.runtime.store import Store, code_digest, digest
 from ascgpu.systems.base import Clips, Task, fit
 from ascgpu.systems.familiarity import Familiarity
 

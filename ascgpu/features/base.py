@@ -8,8 +8,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from ascgpu.core.kinds import Checked
 from ascgpu.features.spectrum import Spectra, Spectrum
-from ascgpu.kinds import Checked
 from ascgpu.parallel import each, serial_ops
 
 

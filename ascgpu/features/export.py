@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ascgpu import devices, files, kinds
-from ascgpu.console import say
+from ascgpu.core import files, kinds
+from ascgpu.core.errors import BadFile, UserError, bad_files
 from ascgpu.data.corpus import Clip
 from ascgpu.data.folder import require_found
 from ascgpu.data.recording import read
 from ascgpu.data.survey import survey
-from ascgpu.errors import BadFile, UserError, bad_files
 from ascgpu.features.extraction import extract, require_computable
 from ascgpu.parallel import each
+from ascgpu.runtime import devices
+from ascgpu.runtime.console import say
 
 
 def export(config: dict[str, Any]) -> int:

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ascgpu.core.errors import BadFile, UserError
+from ascgpu.core.kinds import describe
 from ascgpu.data.silence import is_silent
 from ascgpu.data.source import Source
-from ascgpu.errors import BadFile, UserError
 from ascgpu.features.base import BandFeature, Feature, Input, Summary, feature_of
-from ascgpu.kinds import describe
 
 
 def require_computable(inputs: Iterable[Input], source: Source) -> None:

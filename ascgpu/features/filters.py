@@ -7,7 +7,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from ascgpu.errors import UserError
+from ascgpu.core.errors import UserError
 
 _BANDS_A_BLOCK = 16
 _warnings_in_use = threading.Lock()  # `catch_warnings` is not thread-safe

@@ -9,20 +9,20 @@ import torch
 import xxhash
 from tqdm import tqdm
 
-from ascgpu import memory
-from ascgpu.console import say
+from ascgpu.core.errors import BadFile
+from ascgpu.core.files import require_space, size_text
+from ascgpu.core.frames import Frames
+from ascgpu.core.kinds import describe, plugin_files
 from ascgpu.data.corpus import Clip
 from ascgpu.data.recording import read
 from ascgpu.data.silence import without_silence
 from ascgpu.data.source import Source
-from ascgpu.errors import BadFile
 from ascgpu.features.base import Input
 from ascgpu.features.extraction import extract
-from ascgpu.files import require_space, size_text
-from ascgpu.frames import Frames
-from ascgpu.kinds import describe, plugin_files
 from ascgpu.parallel import each
-from ascgpu.store import Entry, Store, code_digest, digest
+from ascgpu.runtime import memory
+from ascgpu.runtime.console import say
+from ascgpu.runtime.store import Entry, Store, code_digest, digest
 
 _CODE = "features", "data/recording.py", "data/silence.py", "data/source.py", "solvers/linear.py"
 _SMALL = 1 << 14  # bytes; an entry this small stays in memory between the two passes

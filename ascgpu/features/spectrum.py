@@ -7,7 +7,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from ascgpu.errors import BadFile
+from ascgpu.core.errors import BadFile
 from ascgpu.features.elementwise import magnitude
 from ascgpu.features.filters import mel
 from ascgpu.parallel import each

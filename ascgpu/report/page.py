@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from ascgpu import files
+from ascgpu.core import files
 from ascgpu.evaluation.results import FIGURES, REPORT, Results
 from ascgpu.report import charts, text
 

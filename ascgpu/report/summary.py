@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ascgpu import files
-from ascgpu.errors import UserError, listing
+from ascgpu.core import files
+from ascgpu.core.errors import UserError, listing
 from ascgpu.evaluation.results import ERROR, OPERATIONAL, RESULTS, Results, read_results
 from ascgpu.report import charts, text
 

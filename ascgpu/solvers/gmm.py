@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu.frames import Frames, FramesLike
+from ascgpu.core.frames import Frames, FramesLike
 from ascgpu.parallel import serial_ops
 from ascgpu.solvers.kernels import IMPOSSIBLE, looks_at, passes
 from ascgpu.solvers.kmeans import kmeans

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu.frames import Frames, FramesLike
+from ascgpu.core.frames import Frames, FramesLike
 from ascgpu.parallel import each, serial_ops
 from ascgpu.solvers.kernels import looks_at, passes
 from ascgpu.solvers.linear import argmax, squared_distances

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu import memory
-from ascgpu.frames import Frames
+from ascgpu.core.frames import Frames
 from ascgpu.parallel import each
+from ascgpu.runtime import memory
 
 _TRIALS = 4  # candidates for each new centre; the one that lowers the inertia most is kept
 

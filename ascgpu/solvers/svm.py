@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu import memory
 from ascgpu.parallel import each, serial_ops
+from ascgpu.runtime import memory
 from ascgpu.solvers.linear import argmax, squared_distances
 
 _BLOCK = 16  # classes are padded to whole blocks, so a pair's Gram row is a few block copies

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ascgpu.core.frames import Frames
+from ascgpu.core.kinds import Checked
 from ascgpu.features.base import Feature
-from ascgpu.frames import Frames
-from ascgpu.kinds import Checked
 from ascgpu.parallel import each
 from ascgpu.solvers.gmm import Mixtures, fit_gmm
 from ascgpu.solvers.ivector import fit_loadings, posteriors

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu.console import Stopwatch
+from ascgpu.core.frames import Frames
+from ascgpu.core.kinds import Checked
 from ascgpu.data.splits import Fold, grouped_folds
 from ascgpu.features.base import Input
-from ascgpu.frames import Frames
-from ascgpu.kinds import Checked
-from ascgpu.store import Store
+from ascgpu.runtime.console import Stopwatch
+from ascgpu.runtime.store import Store
 
 Details = dict[str, Any]  # plain values for results.json and the report
 Verdicts = dict[str, tuple[np.ndarray, np.ndarray]]  # a part's name: true and predicted labels

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu.errors import UserError, listing
+from ascgpu.core.errors import UserError, listing
 from ascgpu.features.base import Input, Summary
 from ascgpu.parallel import each
 from ascgpu.solvers.ridge import KernelRidge, fit_ridge

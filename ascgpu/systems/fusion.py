@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu.errors import UserError
+from ascgpu.core.errors import UserError
 from ascgpu.features.base import Feature, Input
 from ascgpu.solvers.logistic import fit_fusion
 from ascgpu.systems.base import Clips, Model, Setting, System, Task, Verdicts, decide

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu import memory
+from ascgpu.core.frames import Frames
+from ascgpu.core.kinds import describe
 from ascgpu.features.base import Feature, Input
 from ascgpu.features.mfcc import Mfcc
-from ascgpu.frames import Frames
-from ascgpu.kinds import describe
 from ascgpu.parallel import each
+from ascgpu.runtime import memory
+from ascgpu.runtime.store import Entry, code_digest, digest
 from ascgpu.solvers.gmm import Mixtures, fit_gmm
 from ascgpu.solvers.kmeans import nearest
-from ascgpu.store import Entry, code_digest, digest
 from ascgpu.systems.base import Clips, Details, Model, Setting, System, Task
 from ascgpu.systems.scaling import Scaling
 from ascgpu.systems.subclasses import Clusters, Fixed

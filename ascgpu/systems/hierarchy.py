@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
+from ascgpu.core.errors import UserError, listing
 from ascgpu.data.corpus import clean
-from ascgpu.errors import UserError, listing
 from ascgpu.features.base import Input
 from ascgpu.systems.base import Clips, Model, Setting, System, Task, Verdicts, decide, fit
 

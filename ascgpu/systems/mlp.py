@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ascgpu.core.frames import Frames
 from ascgpu.features.base import Feature, Input
 from ascgpu.features.logmel import LogMel
-from ascgpu.frames import Frames
 from ascgpu.parallel import each
 from ascgpu.solvers.perceptron import Trainer, logits
 from ascgpu.systems.base import Clips, Model, System, Task

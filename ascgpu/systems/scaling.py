@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ascgpu import memory
-from ascgpu.frames import Frames, FramesLike
+from ascgpu.core.frames import Frames, FramesLike
 from ascgpu.parallel import each
+from ascgpu.runtime import memory
 from ascgpu.solvers.gmm import Mixtures
 
 _ROWS = 8192

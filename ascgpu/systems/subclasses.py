@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu.errors import UserError, listing
-from ascgpu.frames import Frames
-from ascgpu.kinds import Checked
+from ascgpu.core.errors import UserError, listing
+from ascgpu.core.frames import Frames
+from ascgpu.core.kinds import Checked
+from ascgpu.runtime.store import Entry
 from ascgpu.solvers.kmeans import Clustering, kmeans
 from ascgpu.solvers.validity import calinski_harabasz, davies_bouldin
-from ascgpu.store import Entry
 
 
 @dataclass(frozen=True, kw_only=True)

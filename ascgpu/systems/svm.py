@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ascgpu.core.errors import UserError
 from ascgpu.data.splits import Fold
-from ascgpu.errors import UserError
 from ascgpu.features.base import Feature, Input, Pooled
 from ascgpu.features.mfcc import Mfcc
 from ascgpu.solvers.svm import Machines, fit_svm

@@ -12,11 +12,12 @@ os.environ.setdefault("SCIPY_ARRAY_API", "1")  # scikit-learn needs it to take C
 
 import torch
 
-from ascgpu import devices, files
 from ascgpu.cli.guard import guarded
-from ascgpu.console import say
-from ascgpu.errors import UserError
+from ascgpu.core import files
+from ascgpu.core.errors import UserError
 from ascgpu.report import charts, text
+from ascgpu.runtime import devices
+from ascgpu.runtime.console import say
 from experiments.benchmark import features, processes, solvers
 from experiments.benchmark.inputs import Inputs
 from experiments.benchmark.timing import Row

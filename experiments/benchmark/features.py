@@ -20,7 +20,7 @@ from ascgpu.features.cqcc import Cqcc
 from ascgpu.features.mfcc import Mfcc
 from ascgpu.features.short_term import ShortTerm
 from ascgpu.parallel import serial_ops
-from ascgpu.store import Store
+from ascgpu.runtime.store import Store
 from ascgpu.systems.gmm import Gmm
 from experiments import formulas
 from experiments.benchmark.inputs import RATE, Inputs, sound, write_sounds

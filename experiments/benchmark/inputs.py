@@ -9,11 +9,11 @@ import soundfile
 import torch
 from torch import Tensor
 
+from ascgpu.core.files import write
 from ascgpu.data.corpus import Clip
 from ascgpu.data.dcase import locate, read_dcase
 from ascgpu.features.base import Pooled
 from ascgpu.features.mfcc import Mfcc
-from ascgpu.files import write
 from ascgpu.parallel import each
 from ascgpu.solvers.linear import inner
 from ascgpu.systems.scaling import Scaling

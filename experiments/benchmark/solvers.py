@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu.frames import Frames
+from ascgpu.core.frames import Frames
 from ascgpu.solvers.gmm import Mixtures, fit_gmm
 from ascgpu.solvers.kmeans import kmeans, nearest
 from ascgpu.solvers.svm import fit_svm, votes

@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 import torch
 
-from ascgpu.errors import UserError
+from ascgpu.core.errors import UserError
 
 ROOT = Path(__file__).parents[2]
 Work = Callable[[], Any]

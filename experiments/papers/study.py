@@ -6,13 +6,13 @@ import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ascgpu import files
 from ascgpu.cli.hydra_app import start
 from ascgpu.cli.training import job, job_name
-from ascgpu.console import say
-from ascgpu.errors import UserError
+from ascgpu.core import files
+from ascgpu.core.errors import UserError
 from ascgpu.evaluation.results import Results, read_results
 from ascgpu.report import text
+from ascgpu.runtime.console import say
 
 PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text(encoding="utf-8"))
 

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from ascgpu import UserError, devices
+from ascgpu import UserError
+from ascgpu.runtime import devices
 from ascgpu.systems import subclasses
 from tests.helpers import SMALL_DEMO, command, outcome, python, read_csv
 

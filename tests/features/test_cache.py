@@ -29,7 +29,7 @@ def test_only_what_changed_is_computed_again(train, tones, decoded, monkeypatch,
     assert decoded[10:] == [moved / "low/0.wav"]
     train.on_folder(moved, "features.bands=30")
     assert len(decoded) == 21
-    monkeypatch.setattr(loading, "_CODE", (*loading._CODE, "errors.py"))
+    monkeypatch.setattr(loading, "_CODE", (*loading._CODE, "core/errors.py"))
     train.on_folder(moved)
     assert len(decoded) == 31
 

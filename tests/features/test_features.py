@@ -6,7 +6,7 @@ import torch
 import torchaudio
 from omegaconf import OmegaConf
 
-from ascgpu import kinds
+from ascgpu.core import kinds
 from ascgpu.data.silence import without_silence
 from ascgpu.data.source import Source
 from ascgpu.features import views

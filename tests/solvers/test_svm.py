@@ -5,9 +5,9 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 from sklearn.svm import SVC
 
-from ascgpu import memory
 from ascgpu.features.base import Pooled
 from ascgpu.features.nobtc import Nobtc
+from ascgpu.runtime import memory
 from ascgpu.solvers.logistic import fit_fusion
 from ascgpu.solvers.svm import fit_svm, votes
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import ascgpu
-from ascgpu import kinds
 from ascgpu.classifier import Classifier
+from ascgpu.core import kinds
 from ascgpu.evaluation import crossval
-from ascgpu.store import Store
+from ascgpu.runtime.store import Store
 from tests.helpers import SMALL_DEMO, SYSTEMS, outcome, save, tone
 
 CASES = [(f"system={name}",) for name in SYSTEMS] + [

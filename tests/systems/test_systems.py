@@ -6,8 +6,8 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 import ascgpu
+from ascgpu.core.frames import Frames
 from ascgpu.data.recording import read
-from ascgpu.frames import Frames
 from ascgpu.systems.base import Clips
 from ascgpu.systems.calibration import Calibration
 from ascgpu.systems.scaling import Scaling

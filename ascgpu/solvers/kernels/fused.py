@@ -15,7 +15,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ascgpu.frames import Frames
+from ascgpu.core.frames import Frames
 from ascgpu.solvers.kernels import IMPOSSIBLE
 
 CHUNK = 1024  # rows that a program walks

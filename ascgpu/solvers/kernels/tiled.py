@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu.frames import Frames
+from ascgpu.core.frames import Frames
 from ascgpu.parallel import each
 from ascgpu.solvers.linear import inner
 

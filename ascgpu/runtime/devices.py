@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 from filelock import FileLock, Timeout
 
-from ascgpu.console import say
-from ascgpu.errors import UserError
-from ascgpu.settings import check
+from ascgpu.core.errors import UserError
+from ascgpu.core.settings import check
+from ascgpu.runtime.console import say
 
 _LEAST_FREE_GB = 1.0
 

@@ -12,7 +12,7 @@ import platformdirs
 import safetensors.numpy
 import xxhash
 
-from ascgpu import files
+from ascgpu.core import files
 
 Entry = dict[str, np.ndarray]
 
@@ -36,7 +36,7 @@ def file_digest(path: Path) -> str:
 @cache
 def code_digest(*places: str) -> str:
     """A key for the Python source in these files and folders, given relative to the package."""
-    roots = [Path(__file__).parent / place for place in places]
+    roots = [Path(__file__).parents[1] / place for place in places]
     sources = [path for root in roots for path in sorted(root.rglob("*.py")) or [root]]
     return digest([file_digest(path) for path in sources if path.is_file()])
 

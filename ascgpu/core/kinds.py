@@ -10,8 +10,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, TypeVar
 
-from ascgpu.errors import UserError
-from ascgpu.settings import check
+from ascgpu.core.errors import UserError
+from ascgpu.core.settings import check
 
 Class = TypeVar("Class", bound=type)
 

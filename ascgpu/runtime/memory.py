@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu.files import require_space
+from ascgpu.core.files import require_space
 from ascgpu.parallel import each
 
 # A run holds at most three large arrays: the features, a fold's scaled copy, and a part of it.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ascgpu.errors import UserError
+from ascgpu.core.errors import UserError
 
 CHANNELS = ("mono", "left", "right", "mid", "side")
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ascgpu.errors import UserError
+from ascgpu.core.errors import UserError
 
 
 @contextmanager

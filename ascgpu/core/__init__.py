@@ -1,0 +1,1 @@
+"""What every layer uses: errors, typed settings, kinds, ragged batches and safe writing."""

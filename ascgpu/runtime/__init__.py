@@ -1,0 +1,1 @@
+"""Where and how work runs: the device, the memory budget, the cache and progress."""
