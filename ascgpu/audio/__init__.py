@@ -1,0 +1,1 @@
+"""Reading recordings and arrays from files. Nothing here imports torch."""

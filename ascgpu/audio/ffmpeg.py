@@ -1,0 +1,108 @@
+"""The first audio stream of any container, through PyAV."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, groupby
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.stream import Discard
+
+from ascgpu.audio.byte_range import ByteRange
+from ascgpu.audio.stream import TOLERATED_SECONDS, Block, Stream, undecodable
+from ascgpu.core.errors import BadFile
+
+_STATING_LENGTH = "mov,aiff,au,caf,w64,nistsphere,asf,avi,flv,wv,ape,tta"
+_OTHER_CONTAINERS = "matroska,mp3,wav,ogg,flac,aac,loas,ac3,eac3,amr,mpeg,mpegts,voc,ircam"
+_OPTIONS = {
+    # Playlists and scripts name further files and addresses. Neither list admits them.
+    "format_whitelist": f"{_STATING_LENGTH},{_OTHER_CONTAINERS}",
+    "protocol_whitelist": "none",
+    "ignore_length": "1",  # of a WAV file, whose true end we have already determined
+}
+_MP3_LENGTH = re.compile(rb"(?:(?:Xing|Info)\0\0\0[\1\3\5\7\t\x0b\r\x0f]|VBRI.{10})(.{4})", re.S)
+_CLOCK_TIME = re.compile(r"(\d+):(\d+):(\d+\.?\d*)")
+_CONVERTED_AT_ONCE = 1 << 14
+
+
+def _declared_seconds(
+    container: InputContainer, audio: av.AudioStream, content: ByteRange
+) -> float | None:
+    """Where a file states no length FFmpeg estimates one, and does not say that it did."""
+    kind = container.format.name.partition(",")[0]
+    if kind == "mp3":
+        if not (length := _MP3_LENGTH.search(content.read_at(0, 64))) or not audio.rate:
+            return None
+        return (
+            int.from_bytes(length[1]) * (1152 if audio.rate >= 32000 else 576) / audio.rate or None
+        )
+    if kind == "matroska":
+        if clock := _CLOCK_TIME.match(audio.metadata.get("DURATION", "")):
+            return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3]) or None
+        # Only an estimate gives a Matroska stream a duration of its own.
+        is_stated = container.duration and not audio.duration
+        return (container.duration or 0) / av.time_base if is_stated else None
+    if kind in _STATING_LENGTH.split(",") and audio.duration and audio.time_base:
+        return float(audio.duration * audio.time_base)
+    return None
+
+
+def _frames(container: InputContainer, audio: av.AudioStream) -> Iterator[av.AudioFrame]:
+    """A few bad packets are usual: the last of a cut file, or a tag between joined files."""
+    lost_seconds = 0.0
+    for packet in container.demux(audio):
+        try:
+            yield from audio.decode(packet)
+        except av.FFmpegError:
+            lost_seconds += float((packet.duration or 0) * (audio.time_base or 0))
+            if lost_seconds > TOLERATED_SECONDS:
+                raise
+
+
+def _blocks(frames: Iterator[av.AudioFrame]) -> Iterator[Block]:
+    def layout(frame: av.AudioFrame) -> tuple[int, int, str, str]:
+        return frame.rate, frame.layout.nb_channels, frame.layout.name, frame.format.name
+
+    for (rate, channels, *_), similar_frames in groupby(frames, layout):
+        # It only interleaves, converts to floats and gathers: the rate stays.
+        converter = av.AudioResampler("flt", frame_size=_CONVERTED_AT_ONCE)
+        for frame in chain(similar_frames, [None]):
+            for gathered in converter.resample(frame):
+                samples = np.frombuffer(gathered.planes[0], np.float32, gathered.samples * channels)
+                yield Block(samples.reshape(-1, channels), rate)
+
+
+@contextmanager
+def _explaining_failures(content: ByteRange) -> Iterator[None]:
+    try:
+        yield
+    except av.FFmpegError as error:
+        raise content.failure or undecodable(error.strerror or "FFmpeg refused it") from error
+    if content.failure:
+        raise content.failure
+
+
+@contextmanager
+def open_container(content: ByteRange) -> Iterator[Stream]:
+    def blocks() -> Iterator[Block]:
+        assert audio
+        with _explaining_failures(content):
+            yield from _blocks(_frames(container, audio))
+
+    with _explaining_failures(content):
+        with av.open(
+            content, "r", container_options=_OPTIONS, metadata_errors="ignore"
+        ) as container:
+            if not container.streams.audio:
+                raise BadFile("has no audio stream")
+            audio = next((track for track in container.streams.audio if track.codec_context), None)
+            if audio is None:
+                raise undecodable("FFmpeg has no decoder for its audio")
+            for track in container.streams:
+                if track is not audio:
+                    track.discard = Discard.all
+            audio.codec_context.thread_count = 1  # files are decoded side by side instead
+            declared_seconds = _declared_seconds(container, audio, content)
+            yield Stream(blocks(), declared_seconds)
