@@ -35,6 +35,7 @@ class Clip:
 class Corpus:
     clips: list[Clip]
     grouped_by: tuple[str, ...] = ()  # where the groups came from, in words
+    notes: tuple[str, ...] = ()  # what the user should know of how it was read
 
 
 def clean(text: str) -> str:

@@ -1,5 +1,6 @@
 """Folds: the data's own, or seeded and stratified ones that keep groups whole."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +42,30 @@ def grouped_folds(labels: np.ndarray, groups: np.ndarray, count: int, seed: int)
     return [Fold(str(index + 1), fold.train, fold.test) for index, fold in enumerate(scored)]
 
 
+def generated_folds(
+    clips: list[Clip], labels: np.ndarray, groups: np.ndarray, count: int, seed: int, named: bool
+) -> list[Fold]:
+    """`grouped_folds`, or why there can be none. `named`: the groups are more than a guess."""
+    lone = {
+        clips[np.argmax(labels == label)].label
+        for label in np.unique(labels)
+        if named and np.ptp(groups[labels == label]) == 0
+    }
+    sizes = Counter(clip.label for clip in clips)
+    if small := [f"{name} ({n})" for name, n in sizes.items() if n < count and name not in lone]:
+        raise UserError(
+            f"Too few clips for {count} folds in: {listing(small, 20)}. Add recordings, lower "
+            "data.folds (2 at least), or cut long files with data.clip_seconds."
+        )
+    if not (folds := grouped_folds(labels, groups, count, seed)):
+        raise UserError(
+            "No class has two groups (recordings or locations, with their copies), so nothing can "
+            "be tested honestly. Add recordings, or say what a group is with data.pattern or "
+            "data.group_level."
+        )
+    return folds
+
+
 def own_folds(clips: list[Clip], labels: np.ndarray) -> list[Fold]:
     """The folds that came with the data, as they are; empty if none did."""
     folds = []
@@ -51,7 +76,8 @@ def own_folds(clips: list[Clip], labels: np.ndarray) -> list[Fold]:
         )
         if both := [clips[index].name for index in np.flatnonzero(train & test)]:
             raise UserError(f"Fold {name} both trains on and scores: {listing(both)}.")
-        folds.append(_fold(name, train, test, labels))
+        # "test" is the name of the separate test set, in results and predictions.
+        folds.append(_fold("test fold" if name == "test" else name, train, test, labels))
         if not len(folds[-1].test):
             raise UserError(
                 f"Fold {name} scores no class that it trains on. Give two or more folds that share "
