@@ -1,20 +1,43 @@
-"""The three passes over frames, as tiled torch (`tiled`) and as Triton kernels (`fused`).
+"""The passes over frames, as batched torch (`tiled`) and as Triton kernels (`fused`).
 
-Both modules offer `gmm_statistics`, `gmm_scores` and `kmeans_step`, documented in `tiled`.
+Both modules offer the same functions, which are documented in `tiled`.
 """
 
+import os
+import shutil
+import sysconfig
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 
 import torch
 
 IMPOSSIBLE = -1e30  # the log-weight of an unused component; -inf would make NaN of a difference
+_OLDEST_GPU = 8, 0  # the kernels multiply in TF32, which came with sm_80
+
+
+@cache
+def _triton_can_build() -> bool:
+    """Triton compiles a small C extension on first use, so installing it is not enough."""
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    header = Path(sysconfig.get_path("include"), "Python.h")
+    return find_spec("triton") is not None and any(map(shutil.which, compilers)) and header.exists()
+
+
+def can_fuse(device: torch.device) -> bool:
+    """Whether Triton kernels can run on `device`. Where they cannot, their torch twins do."""
+    return (
+        device.type == "cuda"
+        and torch.version.hip is None  # ROCm calls itself cuda, but rejects tf32x3
+        and _triton_can_build()
+        and torch.cuda.get_device_capability(device) >= _OLDEST_GPU
+    )
 
 
 def passes(device: torch.device) -> ModuleType:
-    fused = device.type == "cuda" and find_spec("triton") is not None
-    return import_module(f"{__name__}.{'fused' if fused else 'tiled'}")
+    return import_module(f"{__name__}.{'fused' if can_fuse(device) else 'tiled'}")
 
 
 def looks_at(iteration: int, device: torch.device) -> bool:
