@@ -1,22 +1,71 @@
-"""Acoustic scene classification on CUDA or CPU. Importing this package does not import torch."""
+"""Acoustic scene classification on CUDA or CPU.
+
+    data = ascgpu.read("recordings")
+    results = ascgpu.cross_validate(data)
+    classifier = ascgpu.fit(data)
+
+Importing this package does not import torch; the first call that needs it does.
+"""
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import TYPE_CHECKING
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from ascgpu.core.errors import UserError
 from ascgpu.core.kinds import register
 
 if TYPE_CHECKING:
+    from ascgpu.classifier import Classifier, Prediction
+    from ascgpu.data.corpus import Corpus
+    from ascgpu.evaluation.results import Results
+    from ascgpu.library.reading import read
+    from ascgpu.library.training import cross_validate, fit
+
+__version__ = "0.2.0"
+__all__ = [
+    "Classifier",
+    "Corpus",
+    "Prediction",
+    "Results",
+    "UserError",
+    "cross_validate",
+    "fit",
+    "load",
+    "read",
+    "register",
+]
+_HOMES = {
+    "Classifier": "classifier",
+    "Prediction": "classifier",
+    "Corpus": "data.corpus",
+    "Results": "evaluation.results",
+    "read": "library.reading",
+    "cross_validate": "library.training",
+    "fit": "library.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ascgpu' has no attribute {name!r}")
+    return getattr(import_module(f"ascgpu.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def load(
+    path: str | os.PathLike[str],
+    device: str = "auto",
+    *,
+    cache_dir: str | os.PathLike[str] | None = None,
+) -> Classifier:
+    """Open a saved classifier, or the one in a run's folder. Only `evaluate` uses the cache."""
     from ascgpu.classifier import Classifier
+    from ascgpu.runtime.options import Runtime
 
-__version__ = "0.1.0"
-__all__ = ["UserError", "load", "register"]
-
-
-def load(path: str | Path, device: str = "auto") -> Classifier:
-    """Open a `model.safetensors` written by `ascgpu.train`."""
-    from ascgpu.classifier import Classifier
-
-    return Classifier.load(path, device)
+    runtime = Runtime(device=str(device), cache_dir=os.fspath(cache_dir) if cache_dir else None)
+    return Classifier.load(path, runtime)

@@ -1,37 +1,46 @@
-"""A trained classifier, from files to labels, and its file format."""
+"""A trained classifier, from files or samples to labels."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
-import safetensors
-import safetensors.torch
 import torch
-import xxhash
 from torch import Tensor
 
-from ascgpu.core import files, kinds
-from ascgpu.core.errors import BadFile, UserError
-from ascgpu.core.frames import Frames
-from ascgpu.data.recording import Header, conform, read, require_suitable, windows
-from ascgpu.data.silence import Silent, without_silence
-from ascgpu.data.source import Source
-from ascgpu.features.base import Input
-from ascgpu.features.extraction import extract
-from ascgpu.parallel import each, serial_ops
-from ascgpu.runtime import devices
+from ascgpu.audio.arrays import Origin
+from ascgpu.audio.batches import Piece, Request, decoded_size
+from ascgpu.audio.cutting import Windows
+from ascgpu.audio.source import SHORTEST, Source
+from ascgpu.core.errors import BadFile, Silent, UserError, listing
+from ascgpu.core.settings import checked, number
+from ascgpu.core.tensors import moved
+from ascgpu.data.lists import origins_of
+from ascgpu.features.base import Input, Summary
+from ascgpu.features.inputs import Duration
+from ascgpu.features.pipeline import Computed, stream
+from ascgpu.features.transforms.views import pooled
+from ascgpu.library import model_file
+from ascgpu.runtime import devices, session
+from ascgpu.runtime.console import log
+from ascgpu.runtime.options import Runtime
 from ascgpu.systems.base import Clips, Model
-from ascgpu.systems.calibration import Calibration
-from ascgpu.systems.familiarity import Familiarity
+from ascgpu.systems.models.calibration import Calibration
+from ascgpu.systems.models.familiarity import Familiarity
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from ascgpu.data.corpus import Corpus
+    from ascgpu.evaluation.overlap import TrainingSet
+    from ascgpu.evaluation.results import Results
+
 SILENT, UNFAMILIAR = "silent", "unfamiliar"
-_BATCH = 32
+# Starting CUDA takes seconds, in which a CPU gets through about this many bytes of audio.
+_WORTH_A_GPU = 1 << 30
+_Seconds = Annotated[float, number(SHORTEST)]
 
 
 @dataclass(frozen=True)
@@ -39,18 +48,13 @@ class Prediction:
     label: str  # empty for silence
     probability: float
     flag: str  # empty, "silent", or "unfamiliar": the label is then a guess, at chance
-    probabilities: dict[str, float]
+    probabilities: dict[str, float] = field(repr=False)
 
 
-def _checksum(description: str, tensors: dict[str, Tensor]) -> str:
-    state = xxhash.xxh3_128(description.encode())
-    for name in sorted(tensors):
-        state.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
-    return state.hexdigest()
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Classifier:
+    """A recording is a path or, with its `rate`, an array or tensor of samples."""
+
     classes: tuple[str, ...]
     source: Source
     inputs: tuple[Input, ...]
@@ -58,121 +62,161 @@ class Classifier:
     calibration: Calibration
     familiarity: Familiarity
     caveats: tuple[str, ...]  # of the scores on which it was calibrated
-    device: torch.device = field(default=torch.device("cpu"), compare=False)
+    # Models of format version 1 lack these three.
+    system: str | None = None  # the call that makes its settings
+    clip_seconds: float | None = None  # the usual length of its training clips
+    training_set: TrainingSet | None = None
+    # The rest is not saved.
+    results: Results | None = field(default=None, compare=False)  # of `fit`'s cross-validation
+    device: torch.device = field(default=devices.CPU, compare=False)  # where its tensors are
+    runtime: Runtime = field(default_factory=lambda: Runtime(device="cpu"), compare=False)
 
-    def save(self, path: Path) -> None:
-        tensors: dict[str, Tensor] = {}
-        description = json.dumps(kinds.describe(self, tensors))
-        tensors = {name: value.cpu().contiguous().clone() for name, value in tensors.items()}
-        metadata = {"format_version": str(FORMAT_VERSION), "ascgpu": description}
-        metadata["checksum"] = _checksum(description, tensors)
-        files.write(path, safetensors.torch.save(tensors, metadata))
+    @property
+    def title(self) -> str:
+        return self.system or type(self.model).__name__.removesuffix("Model")
+
+    def __repr__(self) -> str:
+        title = self.title if len(self.title) <= 60 else f"{self.title[:57]}..."
+        return f"Classifier({title}, {len(self.classes)} classes: {listing(self.classes, 3)})"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As a `.safetensors` file, which holds no code."""
+        if (target := Path(path).expanduser()).is_dir():
+            raise UserError(f"{path} is a folder. Give a file, such as model.safetensors.")
+        model_file.write(self, target)
 
     @staticmethod
-    def load(path: str | Path, device: str = "auto") -> Classifier:
-        path, place = Path(path), devices.choose(device)
-        path = path / "model.safetensors" if path.is_dir() else path
-        if not path.is_file():
-            raise UserError(f"There is no model at {path}. Training writes one unless final=false.")
-        damaged = UserError(f"{path} is damaged or no ascgpu model. Copy it again, or retrain.")
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                metadata = file.metadata() or {}
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            version, description = int(metadata["format_version"]), metadata["ascgpu"]
-        except (safetensors.SafetensorError, KeyError, ValueError) as error:
-            raise damaged from error
-        if version > FORMAT_VERSION:
-            raise UserError(
-                f"{path} has format version {version}, newer than this release's "
-                f"{FORMAT_VERSION}. Upgrade ascgpu."
-            )
-        if metadata.get("checksum") != _checksum(description, tensors):
-            raise damaged
-        loaded = kinds.build(json.loads(description), {k: v.to(place) for k, v in tensors.items()})
-        devices.warm_up(place)
-        return replace(loaded, device=place)
+    def load(path: str | os.PathLike[str], runtime: Runtime) -> Classifier:
+        """With `device="auto"` it stays on the CPU until a job is worth starting a GPU for."""
+        is_auto = runtime.device == "auto"
+        device = devices.CPU if is_auto else devices.choose(runtime.device, runtime.gpus)[0]
+        loaded = model_file.read(Path(path).expanduser(), device)
+        if not isinstance(loaded, Classifier):
+            raise UserError(f"{path} holds no classifier.")
+        return replace(loaded, device=device, runtime=runtime)
 
-    def _inputs_of(self, data: np.ndarray) -> list[Tensor] | None:
-        """None for silence."""
-        try:
-            sound, joins = without_silence(data, self.source)
-            return extract(self.inputs, sound, self.source, self.device, joins)
-        except Silent:
-            return None
+    def _placed_for(self, origins: Sequence[Origin]) -> Classifier:
+        """Itself, or a copy on a GPU if `device="auto"` and these recordings are worth that."""
+        if self.runtime.device != "auto" or self.device != devices.CPU:
+            return self
+        if not torch.cuda.is_initialized() and sum(map(decoded_size, origins)) < _WORTH_A_GPU:
+            return self
+        device = devices.choose("auto", self.runtime.gpus)[0]
+        if device == devices.CPU:
+            return self
+        return replace(moved(self, device), device=device, runtime=self.runtime)
 
     def decide(self, probabilities: np.ndarray, flag: str = "") -> Prediction:
         """The prediction for these class probabilities."""
         best = int(np.argmax(probabilities))
-        by_class = dict(zip(self.classes, map(float, probabilities), strict=True))
+        by_class = dict(zip(self.classes, probabilities.tolist(), strict=True))
         if flag == SILENT:
             return Prediction("", 0.0, flag, by_class)
-        chance = 1 / len(self.classes) if flag else float(probabilities[best])
-        return Prediction(self.classes[best], chance, flag, by_class)
+        probability = 1 / len(self.classes) if flag else float(probabilities[best])
+        return Prediction(self.classes[best], probability, flag, by_class)
 
-    @serial_ops()
-    def _predictions(self, batch: list[list[Tensor] | None]) -> list[Prediction]:
-        found = [self.decide(np.full(len(self.classes), 1 / len(self.classes)), SILENT)] * len(
-            batch
-        )
-        places = [place for place, own in enumerate(batch) if own]
-        if places:
-            columns = zip(*filter(None, batch), strict=True)
-            unnamed = np.full(len(places), "")
-            clips = Clips(
-                dict(zip(self.inputs, map(Frames.of, columns), strict=True)), unnamed, unnamed
-            )
-            chances = self.calibration(self.model.score(clips))
-            strange = (self.familiarity.strangeness(clips) > 1).tolist()
-            for place, own, odd in zip(places, chances, strange, strict=True):
-                found[place] = self.decide(own, UNFAMILIAR if odd else "")
-        return found
+    @torch.no_grad()
+    def _predictions(self, clips: Clips) -> list[Prediction]:
+        probabilities = self.calibration(self.model.score(clips))
+        is_strange = (self.familiarity.strangeness(clips) > 1).tolist()
+        flags = [UNFAMILIAR if strange else "" for strange in is_strange]
+        return [*map(self.decide, probabilities, flags)]
 
-    def predict_each(self, paths: Iterable[str | Path]) -> Iterator[Prediction | BadFile]:
-        """For each file in turn, its prediction or what is wrong with it."""
+    def _batches(self, requests: Sequence[Request]) -> Iterator[tuple[Classifier, Computed]]:
+        placed = self._placed_for([request.origin for request in requests])
+        for batch in stream(requests, placed.inputs, placed.source, placed.device):
+            for piece in filter(lambda piece: piece.remark, batch.pieces):
+                log.warning(f"{requests[piece.request].origin} {piece.remark}; that was used.")
+            yield placed, batch
 
-        def prepare(path: str | Path) -> list[Tensor] | BadFile | None:
-            try:
-                return self._inputs_of(read(Path(path), self.source))
-            except BadFile as error:
-                return error
+    def predict_pieces(
+        self, requests: Sequence[Request]
+    ) -> Iterator[tuple[Piece, Prediction | BadFile]]:
+        """Each clip of the requests in turn, with its prediction or what is wrong with it."""
+        silence = self.decide(np.full(len(self.classes), 1 / len(self.classes)), SILENT)
+        for placed, batch in self._batches(requests):
+            predictions = iter(placed._predictions(Clips.unnamed(batch.inputs)) if batch.usable else ())
+            for piece in batch.pieces:
+                if piece.failure:
+                    yield piece, silence if isinstance(piece.failure, Silent) else piece.failure
+                elif piece.format:
+                    yield piece, next(predictions)
 
-        remaining = iter(paths)
-        while batch := each(prepare, islice(remaining, _BATCH)):
-            good = iter(self._predictions([own for own in batch if not isinstance(own, BadFile)]))
-            yield from (own if isinstance(own, BadFile) else next(good) for own in batch)
+    def _requests(self, recordings: Iterable[Any], rate: int | None) -> list[Request]:
+        if isinstance(recordings, str | os.PathLike):
+            recordings = [recordings]
+        if rate is None and self.source.input != "audio":
+            rate = self.source.rate
+        return [*map(Request, origins_of(recordings, rate, self.source.input))]
 
-    def predict(self, path: str | Path) -> Prediction:
-        """Label one file."""
-        (found,) = self.predict_each([path])
-        if isinstance(found, BadFile):
-            raise BadFile(f"{path} {found}") from found
-        return found
+    def predict_each(
+        self, recordings: Iterable[Any], rate: int | None = None
+    ) -> Iterator[Prediction | BadFile]:
+        """For each recording in turn, its prediction or what is wrong with it."""
+        return (outcome for _, outcome in self.predict_pieces(self._requests(recordings, rate)))
+
+    def predict(self, recording: Any, rate: int | None = None) -> Prediction:
+        """Label one recording."""
+        (request,) = self._requests([recording], rate)
+        ((_, outcome),) = self.predict_pieces([request])
+        if isinstance(outcome, BadFile):
+            raise named(outcome, request) from outcome
+        return outcome
 
     def predict_samples(self, samples: Tensor | np.ndarray, rate: int | None = None) -> Prediction:
-        """Label float samples [L] or [L, channels], or an array model's [frames, values]."""
-        data = torch.as_tensor(samples, device="cpu").detach()
-        audio, rate = self.source.input == "audio", rate or self.source.rate
-        if (
-            not (data.is_floating_point() and data.numel())
-            or data.ndim not in (1, 2)
-            or (audio and data.shape[0] < data.shape[-1])
-        ):
-            raise UserError(
-                f"Expected floats shaped [length, channels], got {data.dtype} {[*data.shape]}."
-            )
-        values = data.float().reshape(len(data), -1).contiguous().numpy()
-        require_suitable(Header(rate, *values.shape), self.source)
-        with serial_ops():
-            return self._predictions([self._inputs_of(conform(values, rate, self.source))])[0]
+        """Label samples, by default at the model's own rate; or an array model's frames."""
+        return self.predict(samples, self.source.rate if rate is None else rate)
 
     def timeline(
-        self, path: str | Path, window: float, hop: float | None = None
+        self, recording: Any, window: float, hop: float | None = None, rate: int | None = None
     ) -> Iterator[tuple[float, float, Prediction]]:
-        """Start, end and prediction of each window of a recording, read a few at a time."""
-        stretches = windows(Path(path), self.source, window, hop or window)
-        step = int(np.clip(240 // window, 1, 256))
-        while batch := list(islice(stretches, step)):
-            inputs = each(lambda w: self._inputs_of(conform(w.data, w.rate, self.source)), batch)
-            for stretch, prediction in zip(batch, self._predictions(inputs), strict=True):
-                yield stretch.start, stretch.end, prediction
+        """Start, end and prediction of each window of a recording, which is read as it goes."""
+        window = checked("window", window, _Seconds)
+        cutting = Windows(window, window if hop is None else checked("hop", hop, _Seconds))
+        (request,) = self._requests([recording], rate)
+        for piece, outcome in self.predict_pieces([replace(request, cutting=cutting)]):
+            if isinstance(outcome, BadFile):
+                raise named(outcome, request) from outcome
+            yield piece.start, piece.end or 0.0, outcome
+
+    @torch.no_grad()
+    def _vectors(self, clips: Clips) -> Tensor:
+        if (vectors := self.model.embed(clips)) is not None:
+            return vectors
+        others = self.familiarity.pooled, Duration()
+        used = [wanted for wanted in self.inputs if wanted not in others] or others[:1]
+        parts = [
+            clips[wanted].means() if isinstance(wanted, Summary) else pooled(clips[wanted])
+            for wanted in used
+        ]
+        return torch.cat(parts, 1)
+
+    def embed(self, recordings: Iterable[Any], rate: int | None = None) -> np.ndarray:
+        """A vector for each recording: [recordings, values] float32.
+
+        The ensemble's are of unit length, in the space where it compares clips. Other systems give
+        the means and deviations of their features.
+        """
+        requests, parts = self._requests(recordings, rate), []
+        if not requests:
+            raise UserError("There are no recordings in the list.")
+        for placed, batch in self._batches(requests):
+            for piece in batch.pieces:
+                if piece.failure:
+                    raise named(piece.failure, requests[piece.request], piece.request)
+            parts.append(placed._vectors(Clips.unnamed(batch.inputs)).float().cpu())
+        return torch.cat(parts).numpy()
+
+    def evaluate(self, data: Corpus) -> Results:
+        """Score it on other labelled recordings, which may lack classes or have new ones."""
+        from ascgpu.library.evaluating import evaluate
+
+        placed = self._placed_for([clip.origin for clip in getattr(data, "clips", ())])
+        with session.started(replace(self.runtime, device=str(placed.device))):
+            return evaluate(placed, data)
+
+
+def named(failure: BadFile, request: Request, place: int | None = None) -> BadFile:
+    """The cause, after the name of the file or the array."""
+    array = "The clip" if place is None else f"Clip {place}"
+    return BadFile(f"{request.origin if isinstance(request.origin, Path) else array} {failure}")

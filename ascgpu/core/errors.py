@@ -11,11 +11,16 @@ class BadFile(UserError):
     """One recording cannot be used. The message is the cause; the caller knows the name."""
 
 
+class Silent(BadFile):
+    def __init__(self) -> None:
+        super().__init__("holds nothing but digital silence")
+
+
 def listing(names: Iterable[object], most: int = 5) -> str:
     """The first few names, and a count of the rest."""
-    every = [str(name) for name in names]
-    rest = f" and {len(every) - most} more" if len(every) > most else ""
-    return ", ".join(every[:most]) + rest
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
 
 
 def bad_files(failures: dict[str, str]) -> str:

@@ -40,11 +40,18 @@ def write_json(path: Path, value: Any) -> None:
     write(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 
+def _is_formula(text: str) -> bool:
+    return text.lstrip("'").lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+
+
 def _as_text(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
-        return "'" + cell
-    return cell
+    return "'" + cell if isinstance(cell, str) and _is_formula(cell) else cell
+
+
+def cell_value(text: str) -> str:
+    """A cell as it was before `csv_line` wrote it."""
+    return text.removeprefix("'") if _is_formula(text) else text
 
 
 def csv_line(cells: Sequence[object]) -> str:

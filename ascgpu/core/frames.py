@@ -4,11 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+_WIDE_ROW, _LONG_SEQUENCE = 64, 2048  # bytes; long runs of narrow rows are best copied whole
+
+
+def places_within(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For `counts[i]` items of each owner i, in order: each item's owner, and its place there."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) - np.repeat(counts.cumsum() - counts, counts)
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """A host array on the device. The host does not wait for the work that is queued there."""
+    return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,16 +31,15 @@ class Frames:
     Ranges may overlap or leave gaps, so selecting sequences copies no frames.
     """
 
-    values: Tensor  # [rows, D] float32
+    values: Tensor  # [rows, D]; float32, unless these are a recording's bytes
     starts: np.ndarray  # [N]
     lengths: np.ndarray  # [N]
 
     @staticmethod
     def packed(values: Tensor, lengths: Sequence[int] | np.ndarray) -> Frames:
         """Sequences that lie end to end."""
-        ends = np.fromiter(accumulate(lengths), np.int64)
         sizes = np.asarray(lengths, np.int64)
-        return Frames(values, ends - sizes, sizes)
+        return Frames(values, sizes.cumsum() - sizes, sizes)
 
     @staticmethod
     def of(data: FramesLike) -> Frames:
@@ -59,9 +71,8 @@ class Frames:
 
     def chunks(self, rows: int) -> tuple[np.ndarray, Frames]:
         """Cut every sequence into pieces of at most `rows`: each piece's owner, and the pieces."""
-        counts = -(-self.lengths // rows)
-        owners = np.repeat(np.arange(len(self)), counts)
-        offsets = (np.arange(len(owners)) - (counts.cumsum() - counts)[owners]) * rows
+        owners, places = places_within(-(-self.lengths // rows))
+        offsets = places * rows
         lengths = np.minimum(rows, self.lengths[owners] - offsets)
         return owners, Frames(self.values, self.starts[owners] + offsets, lengths)
 
@@ -72,11 +83,84 @@ class Frames:
         edges = np.flatnonzero(np.diff(pieces.lengths.cumsum() // rows)) + 1
         return [pieces.select(some) for some in np.split(np.arange(len(pieces)), edges)]
 
+    def in_groups(self, rows: int, most: int | None = None) -> list[Frames]:
+        """Whole sequences in order, about `rows` or `most` of them a group; far more on a GPU."""
+        weights = np.maximum(self.lengths, rows // most) if most else self.lengths
+        numbers = (weights.cumsum() - weights) // (rows if self.values.is_cpu else 16 * rows)
+        edges = np.flatnonzero(np.diff(numbers)) + 1
+        return [self.select(some) for some in np.split(np.arange(len(self)), edges)]
+
+    def take(self, rows: np.ndarray) -> Tensor:
+        """These rows of `values`: [*rows.shape, D]."""
+        taken = self.values.index_select(0, upload(rows.ravel(), self.values.device))
+        return taken.view(*rows.shape, self.width)
+
+    def rows(self) -> np.ndarray:
+        """The row of `values` of each frame, sequence after sequence."""
+        shifts = self.starts - (self.lengths.cumsum() - self.lengths)
+        return np.arange(self.lengths.sum()) + np.repeat(shifts, self.lengths)
+
     def gather(self) -> Tensor:
         """A copy of all sequences, end to end: [sum of lengths, D]."""
-        shifts = self.starts - (self.lengths.cumsum() - self.lengths)
-        rows = np.arange(self.lengths.sum()) + np.repeat(shifts, self.lengths)
-        return self.values.index_select(0, torch.as_tensor(rows, device=self.values.device))
+        row_bytes = self.width * self.values.element_size()
+        if row_bytes >= _WIDE_ROW or self.lengths.sum() * row_bytes <= _LONG_SEQUENCE * len(self):
+            return self.take(self.rows())
+        edges = np.stack([self.starts, self.starts + self.lengths], 1).ravel()
+        return torch.cat(self.values.tensor_split(edges.tolist())[1::2])
+
+    def contiguous(self) -> Frames:
+        """The sequences end to end, with no other rows. They are copied only if they must be."""
+        ends = self.starts + self.lengths
+        if len(self) and np.array_equal(self.starts[1:], ends[:-1]):
+            return Frames.packed(self.values[int(self.starts[0]) : int(ends[-1])], self.lengths)
+        return Frames.packed(self.gather(), self.lengths)
+
+    def with_values(self, values: Tensor) -> Frames:
+        """The same ranges, of other rows."""
+        return Frames(values, self.starts, self.lengths)
+
+    def means(self) -> Tensor:
+        """[N, D]. Each sequence is added up in order, whatever lies beside it."""
+        device = self.values.device
+        offsets = upload(self.lengths.cumsum() - self.lengths, device)
+        return embedding_bag(upload(self.rows(), device), self.values, offsets, mode="mean")
+
+    def centred(self, means: Tensor | None = None) -> Frames:
+        """A contiguous copy, with each sequence's mean taken away."""
+        owners = np.repeat(np.arange(len(self)), self.lengths)
+        means = self.with_values(self.means() if means is None else means).take(owners)
+        return Frames.packed(torch.sub(self.contiguous().values, means, out=means), self.lengths)
+
+    def neighbours(self, steps: Sequence[int]) -> Tensor:
+        """For each frame, the rows that lie `steps` away, held within its sequence: [rows, S]."""
+        ends = np.stack([self.starts, self.starts + self.lengths - 1]).astype(np.int32)
+        first, last = upload(ends.repeat(self.lengths, 1), self.values.device)
+        rows = upload(self.rows().astype(np.int32), self.values.device)
+        shifted = rows + upload(np.array(steps, np.int32), rows.device)[:, None]
+        return shifted.clamp_(first, last).T.contiguous()
+
+    def padded(self, filling: float) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """Sequences of like length, a group at a time: their indices, and [group, longest, D]."""
+        octaves = np.log2(self.lengths).astype(int)
+        for octave in np.unique(octaves):
+            members = np.flatnonzero(octaves == octave)
+            lengths = self.lengths[members, None]
+            times = np.arange(lengths.max())
+            dense = self.take(self.starts[members, None] + np.minimum(times, lengths - 1))
+            if lengths.min() < len(times):
+                dense.masked_fill_(upload(times >= lengths, dense.device)[..., None], filling)
+            yield members, dense
+
+    @staticmethod
+    def merged(parts: Sequence[tuple[np.ndarray, Frames]]) -> Frames:
+        """The sequences of all parts, ordered by the places that each part gives for its own."""
+        if len(parts) == 1:
+            return parts[0][1]
+        joined = Frames.packed(
+            torch.cat([frames.contiguous().values for _, frames in parts]),
+            np.concatenate([frames.lengths for _, frames in parts]),
+        )
+        return joined.select(np.concatenate([places for places, _ in parts]).argsort())
 
 
 FramesLike = Frames | Tensor | Sequence[Tensor]

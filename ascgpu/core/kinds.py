@@ -6,17 +6,23 @@ A file names a kind; only this table, and explicit calls of `register`, say what
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, TypeVar
 
 from ascgpu.core.errors import UserError
-from ascgpu.core.settings import check
 
 Class = TypeVar("Class", bound=type)
 
-BUILT_IN = {
-    "source": "data.source.Source",
+# What a config may choose. These modules do not import torch.
+SETTINGS = {
+    "demo": "data.layouts.Demo",
+    "folder": "data.layouts.Folder",
+    "table": "data.layouts.Table",
+    "dcase": "data.layouts.Dcase",
+    "esc50": "data.layouts.Esc50",
+    "urbansound8k": "data.layouts.UrbanSound8k",
+    "lists": "data.layouts.Lists",
     "mfcc": "features.mfcc.Mfcc",
     "mfcc_dcase2016": "features.mfcc.MfccDcase2016",
     "logmel": "features.logmel.LogMel",
@@ -29,46 +35,45 @@ BUILT_IN = {
     "covariance": "features.views.Covariance",
     "modulation": "features.views.Modulation",
     "patterns": "features.views.Patterns",
-    "kernel_ridge": "solvers.ridge.KernelRidge",
-    "mixtures": "solvers.gmm.Mixtures",
-    "machines": "solvers.svm.Machines",
-    "scaling": "systems.scaling.Scaling",
-    "some_classes": "systems.base.SomeClasses",
-    "only_class": "systems.base.OnlyClass",
+    "supervector": "systems.background.Supervector",
+    "fisher": "systems.background.Fisher",
+    "ivector": "systems.background.IVector",
     "fixed_clusters": "systems.subclasses.Fixed",
     "manual_clusters": "systems.subclasses.Manual",
     "auto_clusters": "systems.subclasses.Auto",
     "gmm": "systems.gmm.Gmm",
-    "gmm_model": "systems.gmm.GmmModel",
     "svm": "systems.svm.Svm",
-    "svm_model": "systems.svm.SvmModel",
     "fusion": "systems.fusion.Fusion",
-    "fusion_model": "systems.fusion.FusionModel",
     "hierarchy": "systems.hierarchy.Hierarchy",
-    "hierarchy_model": "systems.hierarchy.HierarchyModel",
     "mlp": "systems.mlp.Mlp",
-    "mlp_model": "systems.mlp.MlpModel",
-    "supervector": "systems.background.Supervector",
-    "fisher": "systems.background.Fisher",
-    "ivector": "systems.background.IVector",
-    "embedding": "systems.background.Embedding",
     "ensemble": "systems.ensemble.Ensemble",
-    "ensemble_model": "systems.ensemble.EnsembleModel",
-    "calibration": "systems.calibration.Calibration",
-    "familiarity": "systems.familiarity.Familiarity",
+}
+BUILT_IN = SETTINGS | {
+    "source": "audio.source.Source",
+    "duration": "features.inputs.Duration",
+    "tiles": "features.inputs.Tiles",
+    "fingerprint": "features.views.Fingerprint",
+    "kernel_ridge": "solvers.ridge.KernelRidge",
+    "mixtures": "solvers.gmm.Mixtures",
+    "machines": "solvers.svm.Machines",
+    "scaling": "systems.models.scaling.Scaling",
+    "some_classes": "systems.models.fitting.SomeClasses",
+    "only_class": "systems.models.fitting.OnlyClass",
+    "tiled_model": "systems.models.tiled.TiledModel",
+    "gmm_model": "systems.models.gmm.GmmModel",
+    "svm_model": "systems.models.svm.SvmModel",
+    "fusion_model": "systems.models.fusion.FusionModel",
+    "hierarchy_model": "systems.models.hierarchy.HierarchyModel",
+    "mlp_model": "systems.models.mlp.MlpModel",
+    "embedding": "systems.models.background.Embedding",
+    "ensemble_model": "systems.models.ensemble.EnsembleModel",
+    "calibration": "systems.models.calibration.Calibration",
+    "familiarity": "systems.models.familiarity.Familiarity",
+    "training_set": "evaluation.overlap.TrainingSet",
     "classifier": "classifier.Classifier",
 }
 _NAMES = {f"ascgpu.{place}": name for name, place in BUILT_IN.items()}
 _registered: dict[str, type] = {}
-
-
-class Checked:
-    """A dataclass whose fields are settings, held to the same rules as on the command line."""
-
-    def __post_init__(self) -> None:
-        if _place(type(self)) in _NAMES:  # others' fields may mean other things
-            for name, value in vars(self).items():
-                check(name, value)
 
 
 def _place(kind: type) -> str:
@@ -101,13 +106,31 @@ def import_plugins(modules: list[str]) -> None:
             ) from error
 
 
-def plugin_files() -> list[str]:
-    """The source of all that has been registered, on which cached work depends."""
-    modules = {sys.modules[kind.__module__] for kind in _registered.values()}
-    return sorted(filter(None, (getattr(module, "__file__", None) for module in modules)))
+def plugin_modules() -> set[str]:
+    return {kind.__module__ for kind in _registered.values()}
 
 
-def _find(name: str) -> type:
+def _classes_in(value: Any) -> Iterator[type]:
+    if dataclasses.is_dataclass(value):
+        yield type(value)
+        value = vars(value)
+    if isinstance(value, dict | tuple | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _classes_in(part)
+
+
+def plugin_files(settings: Any) -> list[str] | None:
+    """The users' source files behind these settings, on which cached work depends.
+
+    None if a class has no file, as in a notebook: a change to it could then not be noticed.
+    """
+    modules = {base.__module__ for kind in _classes_in(settings) for base in kind.__mro__}
+    users = [name for name in modules if name.partition(".")[0] not in ("ascgpu", "builtins")]
+    paths = [getattr(sys.modules.get(name), "__file__", None) or "" for name in users]
+    return sorted(paths) if all(path.endswith(".py") for path in paths) else None
+
+
+def find(name: str) -> type:
     if name in BUILT_IN:
         module, _, attribute = BUILT_IN[name].rpartition(".")
         return getattr(import_module(f"ascgpu.{module}"), attribute)
@@ -119,50 +142,64 @@ def _find(name: str) -> type:
     return _registered[name]
 
 
-def _name(kind: type) -> str:
-    for name, known in _registered.items():
-        if known is kind:
-            return name
-    if _place(kind) not in _NAMES:
-        raise UserError(f'{kind.__name__} needs @ascgpu.register("a_name") above it.')
-    return _NAMES[_place(kind)]
+def name_of(kind: type) -> str | None:
+    registered = (name for name, known in _registered.items() if known is kind)
+    return next(registered, None) or _NAMES.get(_place(kind))
 
 
-def build(tree: Any, tensors: dict[str, Any] | None = None) -> Any:
-    """Turn the plain form back into objects. Lists become tuples."""
-    if isinstance(tree, list):
-        return tuple(build(item, tensors) for item in tree)
-    if not isinstance(tree, dict):
-        return tree
-    if tensors is not None and isinstance(tree.get("tensor"), str):
-        return tensors[tree["tensor"]]
-    fields = {key: build(value, tensors) for key, value in tree.items()}
-    if not isinstance(tree.get("kind"), str):
-        return fields
-    kind = _find(fields.pop("kind"))
+def make(kind: type, fields: dict[str, Any], name: str, path: str = "") -> Any:
+    """`kind(**fields)`, with mistakes explained. `path` is where a config has these settings."""
+    from ascgpu.core.settings import BadSetting
+
     known = inspect.signature(kind).parameters
     if unknown := sorted(fields.keys() - known.keys()):
-        raise UserError(
-            f"{tree['kind']} has no setting {unknown[0]!r}. It has: {', '.join(known)}."
-        )
+        raise UserError(f"{name} has no setting {unknown[0]!r}. It has: {', '.join(known)}.")
     if missing := [n for n, p in known.items() if p.default is p.empty and n not in fields]:
-        raise UserError(f"{tree['kind']} needs the setting {missing[0]!r}.")
-    return kind(**fields)
+        raise UserError(f"{name} needs the setting {missing[0]!r}.")
+    try:
+        return kind(**fields)
+    except BadSetting as error:
+        raise UserError(f"{path}{error}") from None
 
 
-def describe(value: Any, tensors: dict[str, Any] | None = None) -> Any:
-    """The plain form of an object, fit for JSON. Its tensors are put into `tensors`."""
+def build(tree: Any, leaf: Callable[[dict[str, Any]], Any] | None = None, path: str = "") -> Any:
+    """Turn the plain form back into objects. Lists become tuples.
+
+    `leaf` gives the object for a dictionary that `describe`'s leaf wrote, and None for any other.
+    """
+    if isinstance(tree, list):
+        return tuple(build(item, leaf, path) for item in tree)
+    if not isinstance(tree, dict):
+        return tree
+    if leaf and (special := leaf(tree)) is not None:
+        return special
+    fields = {key: build(value, leaf, f"{path}{key}.") for key, value in tree.items()}
+    if not isinstance(tree.get("kind"), str):
+        return fields
+    return make(find(fields.pop("kind")), fields, tree["kind"], path)
+
+
+def describe(value: Any, leaf: Callable[[Any], Any] | None = None) -> Any:
+    """The plain form of an object, fit for JSON.
+
+    `leaf` describes what has no plain form, such as a tensor, so that `build` can restore it.
+    Without `leaf` the result only identifies the object, as a key or in a report.
+    """
     if dataclasses.is_dataclass(value):
+        kind = type(value)
+        if leaf and not name_of(kind):
+            raise UserError(f'To be saved, {kind.__name__} needs @ascgpu.register("a_name").')
         saved = [field.name for field in dataclasses.fields(value) if field.compare]
-        fields = {name: describe(getattr(value, name), tensors) for name in saved}
-        return {"kind": _name(type(value)), **fields}
+        fields = {name: describe(getattr(value, name), leaf) for name in saved}
+        return {"kind": name_of(kind) or kind.__qualname__, **fields}
     if isinstance(value, list | tuple):
-        return [describe(item, tensors) for item in value]
+        return [describe(item, leaf) for item in value]
     if isinstance(value, dict):
-        return {key: describe(item, tensors) for key, item in value.items()}
+        return {key: describe(item, leaf) for key, item in value.items()}
     if value is None or isinstance(value, str | int | float):
         return value
-    if tensors is None or not hasattr(value, "is_cuda"):
-        raise UserError(f"Cannot save a {type(value).__name__}: use tensors, numbers and text.")
-    tensors[str(len(tensors))] = value
-    return {"tensor": str(len(tensors) - 1)}
+    if leaf:
+        return leaf(value)
+    from ascgpu.core.tensors import identity
+
+    return identity(value)

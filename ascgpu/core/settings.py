@@ -1,117 +1,133 @@
-"""What each setting may be, by name. Free of torch, so that mistakes are answered at once."""
+"""Settings are dataclass fields whose types carry their limits. pydantic checks them.
 
-import math
-import re
-from collections.abc import Callable
-from typing import Any
+Nothing here imports torch, so a mistake on the command line is answered at once.
+"""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from functools import cache
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
+from pydantic import ConfigDict, Field, GetPydanticSchema, TypeAdapter, ValidationError
+from pydantic_core import core_schema
 
 from ascgpu.core.errors import UserError
 
-CHANNELS = ("mono", "left", "right", "mid", "side")
 
-Rule = tuple[str, Callable[[Any], bool]]  # what is expected, and its test
-
-
-def _whole(least: int, most: int) -> Rule:
-    return f"a whole number from {least} to {most}", lambda v: type(v) is int and least <= v <= most
+def whole(least: int, most: int) -> Any:
+    return Field(ge=least, le=most, description=f"a whole number from {least} to {most}")
 
 
-def _number(least: float, most: float = math.inf) -> Rule:
-    expected = f"a number of at least {least}" + (f" and at most {most}" if most < math.inf else "")
-    return expected, lambda v: type(v) in (int, float) and least <= v <= most and math.isfinite(v)
+def number(least: float, most: float | None = None) -> Any:
+    bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
+    return Field(ge=least, le=most, description=f"a number {bounds}")
 
 
-def _one_of(*choices: str) -> Rule:
-    return "one of " + ", ".join(choices), lambda v: v in choices
+def described(text: str, **limits: Any) -> Any:
+    """`text` completes "must be ..." in the message for a wrong value."""
+    return Field(description=text, **limits)
 
 
-def _optional(rule: Rule) -> Rule:
-    return f"null or {rule[0]}", lambda v: v is None or rule[1](v)
+# For a field that holds other settings, which have checked themselves.
+INSTANCE = GetPydanticSchema(lambda kind, _: core_schema.is_instance_schema(kind))
+NOT_EMPTY = Field(min_length=1)
+
+Count = Annotated[int, whole(1, 4096)]
+Iterations = Annotated[int, whole(1, 1_000_000)]
+FoldCount = Annotated[int, whole(2, 256)]
+Positive = Annotated[float, described("a number above 0", gt=0)]
+Share = Annotated[float, number(0, 1)]
+Text = Annotated[str, described("text (in quotes, if it looks like a number)", min_length=1)]
+Seed = Annotated[int, whole(0, 2**32 - 1)]
 
 
-def _list_of(rule: Rule, least: int = 1) -> Rule:
-    return (
-        f"a list in brackets, each entry {rule[0]}",
-        lambda v: isinstance(v, list | tuple) and len(v) >= least and all(map(rule[1], v)),
-    )
+class BadSetting(UserError):
+    """The message starts with the setting's name, so that a caller can put its path in front."""
 
 
-def _is_count(entry: Any) -> bool:
-    return (
-        isinstance(entry, list | tuple)
-        and len(entry) in (2, 3)
-        and isinstance(entry[0], str)
-        and all(map(_COUNT[1], entry[1:]))
-    )
+def _expectation(hint: Any) -> str:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        texts = (getattr(limit, "description", None) for limit in arguments[1:])
+        return next(filter(None, texts), None) or _expectation(arguments[0])
+    if origin in (Union, UnionType):
+        return " or ".join(map(_expectation, arguments))
+    if origin is Literal:
+        return "one of " + ", ".join(arguments)
+    if origin is tuple:
+        return f"a list in brackets, each entry {_expectation(arguments[0])}"
+    return {bool: "true or false", NoneType: "null", str: "text"}.get(hint, f"a {hint}")
 
 
-def _is_grouping(value: Any) -> bool:
-    if isinstance(value, dict):
-        return len(value) > 1 and all(map(_list_of(_TEXT)[1], value.values()))
-    return value is None or isinstance(value, str)
+def _plain(value: Any) -> Any:
+    """NumPy's numbers, paths and any list, as the hashable values that a config would give."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, list | tuple | range):
+        return tuple(map(_plain, value))
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(entry) for key, entry in value.items()}
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-_COUNT = _whole(1, 4096)
-_FLAG: Rule = "true or false", lambda v: type(v) is bool
-_TEXT: Rule = (
-    "text (in quotes, if it looks like a number)",
-    lambda v: isinstance(v, str) and v != "",
-)
-_POSITIVE: Rule = "a number above 0", lambda v: _number(0)[1](v) and v > 0
-
-RULES: dict[str, Rule] = {
-    **dict.fromkeys(["components", "k", "restarts", "coefficients", "units", "layers"], _COUNT),
-    **dict.fromkeys(["bands", "blocks", "locations", "clips"], _whole(1, 512)),
-    **dict.fromkeys(["iterations", "epochs", "patience", "batch"], _whole(1, 1_000_000)),
-    **dict.fromkeys(["k_min", "k_max", "inner_folds"], _whole(2, 256)),
-    **dict.fromkeys(["final", "overwrite", "scaled", "optimistic", "skip_error_spans"], _FLAG),
-    **dict.fromkeys(["regularisation", "floor", "ridge", "learning_rate"], _POSITIVE),
-    **dict.fromkeys(["output_dir", "cache_dir", "path", "root", "test"], _optional(_TEXT)),
-    **dict.fromkeys(["pattern", "path_column", "label_column"], _optional(_TEXT)),
-    **dict.fromkeys(["group_column", "fold_column"], _optional(_TEXT)),
-    **dict.fromkeys(["costs", "gammas"], _list_of(_POSITIVE)),
-    "folds": _optional(_whole(2, 256)),
-    "frame_rate": _whole(1, 100_000),
-    "memory_gb": _POSITIVE,
-    **dict.fromkeys(["squared", "slopes", "ternary", "centred", "lda"], _FLAG),
-    **dict.fromkeys(["frame_step", "band_step", "zones"], _whole(1, 64)),
-    **dict.fromkeys(["shrinkage", "gamma", "relevance"], _POSITIVE),
-    "dimensions": _COUNT,
-    "margin": _number(0),
-    "use": _list_of(_TEXT),
-    "seed": _whole(0, 2**32 - 1),
-    "device": (
-        "auto, cpu, cuda or cuda:N",
-        lambda v: bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(v))),
-    ),
-    "gpus": _optional(_list_of(_whole(0, 1023))),
-    "gpu_memory_gb": _optional(_POSITIVE),
-    "plugins": _list_of(_TEXT, 0),
-    "input": _one_of("audio", "logmel", "features"),
-    "on_error": _one_of("stop", "skip"),
-    "rate": _optional(_whole(2000, 768_000)),
-    "group_level": _optional(_whole(0, 64)),
-    "clip_seconds": _optional(_number(0.1)),
-    "seconds": _number(0.1, 600),
-    "window": _number(0.004, 0.05),
-    "hop": _number(0.001, 1),
-    **dict.fromkeys(["preemphasis", "warm_up"], _number(0, 1)),
-    "channel": _one_of(*CHANNELS),
-    "channels": _list_of(_one_of(*CHANNELS)),
-    "scale": _one_of("slaney", "htk"),
-    "weighting": _one_of("energy", "magnitude"),
-    "tolerance": _number(0),
-    "dropout": _number(0, 0.95),
-    "context": _whole(0, 50),
-    "unit": _one_of("frame", "clip"),
-    "decision": _one_of("best", "mixture"),
-    "index": _one_of("ch", "db"),
-    "counts": _list_of(('["class", count] or ["class", count, components]', _is_count)),
-    "groups": ('null, tut, tau, demo, or two or more like {a:["x","y"],b:["z"]}', _is_grouping),
-}
+@cache
+def _adapter(hint: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(hint, config=ConfigDict(strict=True, allow_inf_nan=False))
 
 
-def check(name: str, value: Any, prefix: str = "") -> None:
-    """Raise if a setting that has a rule breaks it."""
-    if name in RULES and not RULES[name][1](value):
-        raise UserError(f"{prefix}{name} must be {RULES[name][0]}; got {value!r}.")
+def checked(name: str, value: Any, hint: Any) -> Any:
+    """`value` as the type `hint`."""
+    try:
+        return _adapter(hint).validate_python(_plain(value))
+    except ValidationError:
+        raise BadSetting(f"{name} must be {_expectation(hint)}; got {value!r}.") from None
+
+
+@cache
+def _hints(kind: type) -> dict[str, Any]:
+    """The types to check, by field. Of a plugin's own fields, those that state limits."""
+    try:
+        hints = get_type_hints(kind, include_extras=True)
+    except NameError:  # a plugin's annotation names something that it has not imported
+        return _hints(kind.__mro__[1])
+
+    def is_ours(name: str) -> bool:
+        declarer = next(k for k in kind.__mro__ if name in vars(k).get("__annotations__", {}))
+        return declarer.__module__.startswith("ascgpu.")
+
+    names = [field.name for field in dataclasses.fields(kind)]
+    return {n: hints[n] for n in names if is_ours(n) or get_origin(hints[n]) is Annotated}
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Frozen settings that are checked when they are made."""
+
+    def __post_init__(self) -> None:
+        for name, hint in _hints(type(self)).items():
+            object.__setattr__(self, name, checked(name, getattr(self, name), hint))
+
+
+def defaults(kind: type) -> dict[str, Any]:
+    """Each field that has a default, with it."""
+    missing = dataclasses.MISSING
+    return {
+        field.name: field.default if field.default_factory is missing else field.default_factory()
+        for field in dataclasses.fields(kind)
+        if field.default is not missing or field.default_factory is not missing
+    }
+
+
+def short_repr(settings: Any) -> str:
+    """The call that makes these settings, without the arguments that are at their default."""
+    usual = defaults(type(settings))
+    values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
+    arguments = [
+        f"{name}={short_repr(value) if isinstance(value, Settings) else repr(value)}"
+        for name, value in values.items()
+        if name not in usual or repr(value) != repr(usual[name])
+    ]
+    return f"{type(settings).__name__}({', '.join(arguments)})"

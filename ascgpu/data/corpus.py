@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ascgpu.audio.arrays import Origin, Samples
 from ascgpu.core.errors import UserError, listing
+from ascgpu.data.settings import DataSettings
 
 MOST_CLIPS = 500_000
 MOST_CLASSES = 1000
@@ -26,16 +28,31 @@ class Clip:
     start: float = 0.0
     end: float | None = None
     skip: tuple[tuple[float, float], ...] = ()
-    # Known once the file has been surveyed:
-    content: str = ""
-    seconds: float = 0.0
+    samples: Samples | None = None  # in place of a file; `path` then only names it
+
+    @property
+    def origin(self) -> Origin:
+        return self.samples or self.path
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Corpus:
+    """Labelled clips, and how to read them. No audio has been decoded yet."""
+
     clips: list[Clip]
     grouped_by: tuple[str, ...] = ()  # where the groups came from, in words
     notes: tuple[str, ...] = ()  # what the user should know of how it was read
+    settings: DataSettings = field(default_factory=DataSettings)
+
+    def __len__(self) -> int:
+        return len(self.clips)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(sorted({clip.label for clip in self.clips}))
+
+    def __repr__(self) -> str:
+        return f"Corpus({len(self)} clips, {len(self.classes)} classes: {listing(self.classes)})"
 
 
 def clean(text: str) -> str:

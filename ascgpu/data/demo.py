@@ -12,7 +12,7 @@ import numpy as np
 import soundfile
 
 from ascgpu.core import files
-from ascgpu.runtime.console import say
+from ascgpu.runtime.console import log
 from ascgpu.runtime.store import code_digest, digest
 
 RATE = 22050
@@ -71,7 +71,7 @@ def ensure(parent: Path, locations: int = 5, clips: int = 4, seconds: float = 4.
     """The folder of scene/location/clip.wav files, with any that are missing made now."""
     root = parent / digest(locations, clips, float(seconds), code_digest("data/demo.py"))[:12]
     if not root.exists():
-        say(f"Making the synthetic demo scenes in {root}")
+        log.info(f"Making the synthetic demo scenes in {root}")
     for number, (name, scene) in enumerate(SCENES.items()):
         for location in range(locations):
             place = np.random.default_rng([number, location]).standard_normal(12)

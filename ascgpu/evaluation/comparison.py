@@ -1,14 +1,15 @@
 """Is the difference between two runs real? A paired test and an interval, over recordings."""
 
-import csv
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import PurePosixPath
 
 import numpy as np
 
+from ascgpu.audio.formats import AUDIO_SUFFIXES
 from ascgpu.core.errors import UserError
 from ascgpu.evaluation.metrics import Trials, interval
-from ascgpu.evaluation.results import PREDICTIONS, read_results
+from ascgpu.evaluation.results import Results, ScoredClip
 
 _FLIPS = 10_000
 
@@ -49,36 +50,33 @@ def paired(trials: Trials, first: np.ndarray, second: np.ndarray) -> Comparison:
     )
 
 
-def _rows(run: Path, test_set: bool) -> list[dict[str, str]]:
-    results = read_results(run)
-    if test_set and "test" not in results:
-        raise UserError(f"{run} has no separate test set: it was trained without data.test.")
-    path = (run if run.is_dir() else run.parent) / PREDICTIONS
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.DictReader(file))
-    expected = results["clips"] + results.get("test", {}).get("clips", 0)
-    if len(rows) != expected or not rows[0].keys() >= {
-        "path",
-        "label",
-        "predicted",
-        "fold",
-        "group",
-    }:
-        raise UserError(f"{path} has been changed since the run wrote it. Run it again.")
-    own = rows[results["clips"] :] if test_set else rows[: results["clips"]]
-    return sorted(own, key=lambda row: (row["path"], row["fold"]))
+def _without_suffix(clip: ScoredClip) -> str:
+    """`a.wav`, and the `a.npy` or `a.wav.npy` that was extracted from it, are one clip."""
+    file, mark, times = clip.path.partition("#t=")
+    path = PurePosixPath(file.removesuffix(".npy"))
+    stem = path.with_suffix("") if path.suffix.lower() in AUDIO_SUFFIXES else path
+    return f"{stem}{mark}{times.partition(',')[0]}"  # arrays end on a whole frame
 
 
-def compare(first: Path, second: Path, test_set: bool = False) -> Comparison:
-    one, other = _rows(first, test_set), _rows(second, test_set)
-    if [(r["path"], r["label"]) for r in one] != [(r["path"], r["label"]) for r in other]:
-        raise UserError(f"{first} and {second} did not score the same clips, so cannot be paired.")
+def _scored(results: Results, test_set: bool) -> list[ScoredClip]:
+    if test_set and not results.test:
+        raise UserError("A run has no separate test set: it was trained without data.test.")
+    clips = results.predictions[results.clips :] if test_set else results.predictions[: results.clips]
+    return sorted(clips, key=lambda c: (_without_suffix(c), c.path.removesuffix(".npy"), c.fold))
 
-    def numbers(column: str) -> np.ndarray:
-        return np.unique([row[column] for row in one], return_inverse=True)[1]
+
+def compare(first: Results, second: Results, test_set: bool = False) -> Comparison:
+    """Of two results on the same clips, which one may have had as audio and one as arrays."""
+    one, other = _scored(first, test_set), _scored(second, test_set)
+    if [(_without_suffix(c), c.label) for c in one] != [(_without_suffix(c), c.label) for c in other]:
+        raise UserError("The runs did not score the same clips, so they cannot be paired.")
+
+    def numbers(values: Iterable[str]) -> np.ndarray:
+        return np.unique(list(values), return_inverse=True)[1]
 
     # Runs with different folds (another seed) share only the pooled recall.
-    same = all(a["fold"] == b["fold"] for a, b in zip(one, other, strict=True))
-    trials = Trials(numbers("label"), numbers("fold") * same, numbers("group"))
-    right = [np.array([row["label"] == row["predicted"] for row in rows]) for rows in (one, other)]
+    same_folds = all(a.fold == b.fold for a, b in zip(one, other, strict=True))
+    folds = numbers(clip.fold for clip in one) * same_folds
+    trials = Trials(numbers(c.label for c in one), folds, numbers(c.group for c in one))
+    right = [np.array([clip.label == clip.predicted for clip in clips]) for clips in (one, other)]
     return paired(trials, *right)

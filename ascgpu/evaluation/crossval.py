@@ -1,17 +1,24 @@
-"""Training and scoring each fold, and the final model."""
+"""Training and scoring each fold, and calibrating on the scores."""
 
 import json
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 
 from ascgpu.core.errors import UserError
 from ascgpu.data.splits import Fold
+from ascgpu.evaluation.dataset import Dataset
 from ascgpu.evaluation.metrics import mean_recall
-from ascgpu.runtime.console import say
-from ascgpu.runtime.store import Store, digest
-from ascgpu.systems.base import Details, Model, System, Task, fit
-from ascgpu.systems.calibration import Calibration
+from ascgpu.runtime.console import log
+from ascgpu.runtime.session import current, stage
+from ascgpu.runtime.store import digest
+from ascgpu.systems.base import Details, Model, System, Task
+from ascgpu.systems.models.calibration import Calibration
+from ascgpu.systems.models.fitting import fit
+from ascgpu.systems.models.tiled import fit_tiled
+from ascgpu.systems.optimistic import OptimisticTask
 
 _INNER_FOLDS = 3
 
@@ -21,51 +28,77 @@ class Outcome:
     fold: Fold
     scores: np.ndarray  # [test clips, classes]
     details: Details
-    parts: dict[str, float]  # the accuracy of each branch or stage
+    parts: dict[str, float]  # the accuracy of each branch, stage or view
 
 
-def train_fold(system: System, task: Task, fold: Fold) -> Model:
-    """The one place where a fold's clips reach a system."""
-    peek = task.select(fold.test) if system.is_optimistic else None
-    return fit(system, replace(task.select(fold.train), peek=peek))
+def train_fold(
+    system: System, task: Task, fold: Fold, tile: float | None, earlier: tuple[Details, ...] = ()
+) -> Model:
+    """The one place where a fold's clips reach a system.
+
+    `earlier` is for the final model: what each fold found. That model sees no test clips.
+    """
+    training = task.select(fold.train)
+    if system.is_optimistic:
+        training = OptimisticTask.of(training, None if earlier else task.select(fold.test), earlier)
+    with stage("training"), torch.random.fork_rng([task.device] * (task.device.type == "cuda")):
+        # A plugin that draws from torch's own generators then repeats itself too.
+        torch.default_generator.manual_seed(task.seed)
+        if task.device.type == "cuda":
+            torch.cuda.default_generators[task.device.index].manual_seed(task.seed)
+        return fit_tiled(system, training, tile) if tile else fit(system, training)
 
 
-def score(model: Model, task: Task, fold: Fold) -> Outcome:
+@torch.no_grad()
+def score(model: Model, task: Task, fold: Fold, classes: int) -> Outcome:
+    """The model knows the first `classes` of the task's."""
     test = task.select(fold.test)
-    with task.watch.stage("scoring"):
-        scores = model.score(test.clips).double().cpu().numpy()
-        verdicts = model.verdicts(test.clips, test.labels)
-    if scores.shape != (len(fold.test), len(task.classes)) or not np.isfinite(scores).all():
+    with stage("scoring"):
+        on_device, parts = model.score_parts(test.clips)
+        scores = on_device.double().cpu().numpy()
+    if scores.shape != (len(fold.test), classes) or not np.isfinite(scores).all():
         raise UserError(
-            f"{type(model).__name__}.score must give finite [{len(fold.test)}, "
-            f"{len(task.classes)}] scores; got {list(scores.shape)}, "
-            f"from {scores.min()} to {scores.max()}."
+            f"{type(model).__name__}.score must give finite [{len(fold.test)}, {classes}] scores; "
+            f"got {list(scores.shape)}, from {scores.min()} to {scores.max()}."
         )
-    parts = {name: mean_recall(*pair) for name, pair in verdicts.items()}
-    return Outcome(fold, scores, model.details, parts)
+    known = test.labels < classes
+    accuracies = {
+        name: mean_recall(part.labels[test.labels[known]], part.scores.argmax(1).cpu().numpy()[known])
+        for name, part in parts.items()
+        if known.any()
+    }
+    return Outcome(fold, scores, model.details, accuracies)
 
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """Finished folds wait in the cache until the run is complete, in case it is killed."""
-
     system: System
-    task: Task
-    store: Store
-    fingerprint: str
-    keys: list[str] = field(default_factory=list)
+    dataset: Dataset
+    # With a key for the whole run, finished folds wait in the cache in case it is killed.
+    run_key: str | None = None
+    check_model: Callable[[Model], None] | None = None  # so that a fault shows after one fold
+    _kept: list[str] = field(default_factory=list)
 
-    def run(self, fold: Fold) -> Outcome:
-        self.keys.append(key := digest(self.fingerprint, fold.name))
-        if kept := self.store.get("folds", key):
+    def _trained_and_scored(self, fold: Fold, tile: float | None) -> Outcome:
+        task = self.dataset.task
+        model = train_fold(self.system, task, fold, tile)
+        if self.check_model:
+            self.check_model(model)
+        return score(model, task, fold, len(task.classes))
+
+    def run(self, fold: Fold, tile: float | None) -> Outcome:
+        store, key = current().store if self.run_key else None, digest(self.run_key, fold.name)
+        self._kept.append(key)
+        if kept := store and store.get("folds", key):
             outcome = Outcome(fold, kept["scores"], *json.loads(kept["rest"].tobytes()))
         else:
-            with self.task.watch.stage("training"):
-                outcome = score(train_fold(self.system, self.task, fold), self.task, fold)
-            rest = np.frombuffer(json.dumps([outcome.details, outcome.parts]).encode(), np.uint8)
-            self.store.put("folds", key, {"scores": outcome.scores, "rest": rest})
-        accuracy = mean_recall(self.task.labels[fold.test], outcome.scores.argmax(1))
-        say(f"Fold {fold.name}: {accuracy:.1f}%" + (" (from an unfinished run)" if kept else ""))
+            outcome = self._trained_and_scored(fold, tile)
+            if store:
+                rest = json.dumps([outcome.details, outcome.parts]).encode()
+                entry = {"scores": outcome.scores, "rest": np.frombuffer(rest, np.uint8)}
+                store.put("folds", key, entry)
+        accuracy = mean_recall(self.dataset.task.labels[fold.test], outcome.scores.argmax(1))
+        log.info(f"Fold {fold.name}: {accuracy:.1f}%" + " (from an unfinished run)" * bool(kept))
         return outcome
 
     def calibrate(self, outcomes: list[Outcome], without: np.ndarray | None = None) -> Calibration:
@@ -73,17 +106,24 @@ class CrossValidation:
         clips = np.array([clip for outcome in outcomes for clip in outcome.fold.test], int)
         scores = np.array([row for outcome in outcomes for row in outcome.scores])
         kept = ~np.isin(clips, [] if without is None else without)
-        return Calibration.of(scores[kept], self.task.labels[clips[kept]])
+        with stage("calibration"):
+            return Calibration.of(scores[kept], self.dataset.task.labels[clips[kept]])
 
     def calibration_for(self, outcome: Outcome, outcomes: list[Outcome]) -> Calibration:
         """From the other folds or, if there are none, from inner folds of the training clips."""
         if len(outcomes) == 1:
-            train = outcome.fold.train
-            inner = self.task.select(train).inner_folds(_INNER_FOLDS)
-            name = f"{outcome.fold.name}, calibration "
-            outcomes = [self.run(Fold(name + f.name, train[f.train], train[f.test])) for f in inner]
+            name, train = outcome.fold.name, outcome.fold.train
+            outcomes = [
+                self.run(
+                    Fold(f"{name}, calibration {inner.name}", train[inner.train], train[inner.test]),
+                    self.dataset.tiles[name],
+                )
+                for inner in self.dataset.task.select(train).inner_folds(_INNER_FOLDS)
+            ]
         return self.calibrate(outcomes, outcome.fold.test)
 
     def forget(self) -> None:
-        for key in self.keys:
-            self.store.path("folds", key).unlink(missing_ok=True)
+        """Drop the kept folds, once the run's results are safe."""
+        if self.run_key and (store := current().store):
+            for key in self._kept:
+                store.remove("folds", key)

@@ -1,77 +1,79 @@
-"""A run's folder: claiming it, and reading its results."""
+"""The results of a cross-validation or an evaluation, and their folder."""
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+import csv
+import os
+from dataclasses import astuple, dataclass, fields
 from pathlib import Path
-from typing import Any
-
-from filelock import FileLock, Timeout
+from typing import Self
 
 from ascgpu.core import files
 from ascgpu.core.errors import UserError
+from ascgpu.report import page, text
+from ascgpu.report.record import PREDICTIONS, RESULTS, Record, read_record
 
-FORMAT_VERSION = 1
-RESULTS, PREDICTIONS, MODEL = "results.json", "predictions.csv", "model.safetensors"
-REPORT, FIGURES, ERROR = "report.html", "figures", "error.txt"
-Results = dict[str, Any]
-
-# Settings that say where and how a run is carried out, not what it computes.
-OPERATIONAL = (
-    "output_dir",
-    "cache_dir",
-    "overwrite",
-    "memory_gb",
-    "gpu_memory_gb",
-    "gpus",
-    "device",
-)
+RUN_KEY = ".run"  # the file in which the train command notes whose results a folder holds
 
 
-def read_results(path: Path) -> Results:
-    """From a run's folder, or from the file itself."""
-    path = path / RESULTS if path.is_dir() else path
-    if not path.is_file():
-        raise UserError(f"There is no finished run at {path}.")
-    try:
-        results = json.loads(path.read_bytes())
-        version = int(results["format_version"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(
-            f"{path} is damaged or not ascgpu's. Run again with overwrite=true."
-        ) from error
-    if version > FORMAT_VERSION:
-        raise UserError(f"{path} has the newer format version {version}. Upgrade ascgpu.")
-    return results
+@dataclass(frozen=True)
+class ScoredClip:
+    path: str  # within the data set
+    label: str  # the true one
+    predicted: str
+    probability: float  # of the predicted class
+    fold: str
+    group: str
 
 
-@contextmanager
-def claimed(folder: Path, fingerprint: str, overwrite: bool) -> Iterator[Results | None]:
-    """Hold `folder` for one run. Yields its results if this very run has finished there before."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout as error:
-        raise UserError(
-            f"Another run is writing to {folder}. Choose another output_dir."
-        ) from error
-    try:
-        present = [n for n in (RESULTS, PREDICTIONS, MODEL, REPORT) if (folder / n).exists()]
-        ours = (folder / ".run").is_file() and (folder / ".run").read_text() == fingerprint
-        if present and not ours and not overwrite:
-            raise UserError(
-                f"{folder} holds the results of another run (other settings, data, device or "
-                "version). Choose another output_dir, or add overwrite=true."
-            )
-        yield read_results(folder) if RESULTS in present and not overwrite else None
-    finally:
-        lock.release()
+_COLUMNS = [field.name for field in fields(ScoredClip)]
 
 
-def begin_writing(folder: Path, fingerprint: str) -> None:
-    """Clear what an earlier run left. results.json is written last, and marks a run as complete."""
-    names = [RESULTS, PREDICTIONS, MODEL, REPORT, ERROR]
-    for path in [*(folder / name for name in names), *folder.glob(".*.part")]:
-        path.unlink(missing_ok=True)
-    files.write(folder / ".run", fingerprint)
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Results(Record):
+    """Prints as a table, also in a notebook. `pandas.DataFrame(results.predictions)` works."""
+
+    predictions: list[ScoredClip]  # fold by fold, then those of a separate test set
+
+    def __str__(self) -> str:
+        return text.overview(self)
+
+    def _repr_html_(self) -> str:
+        return page.render("notebook.html", results=self)
+
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write results.json, predictions.csv, report.html and figures/."""
+        folder = Path(folder).expanduser()
+        if (folder / RESULTS).exists() and not (overwrite or self._is_saved_in(folder)):
+            raise UserError(f"{folder} holds other results. Choose another, or add overwrite=True.")
+        for name in RESULTS, RUN_KEY:  # results.json is written last, and marks them as complete
+            (folder / name).unlink(missing_ok=True)
+        self.write_into(folder)
+
+    def _is_saved_in(self, folder: Path) -> bool:
+        try:
+            saved = self.load(folder)
+        except UserError:
+            return False
+        return (saved.predictions, saved.config) == (self.predictions, self.config)
+
+    def write_into(self, folder: Path) -> None:
+        caveats = "; ".join(self.caveats)
+        rows = [(*astuple(clip), caveats) for clip in self.predictions]
+        files.write_csv(folder / PREDICTIONS, [(*_COLUMNS, "caveats"), *rows])
+        page.write_report(self, folder)
+        files.write_json(folder / RESULTS, self.to_json())
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> Self:
+        """From the folder that `save` or a command wrote."""
+        place = Path(folder).expanduser()
+        record, path = read_record(place), (place if place.is_dir() else place.parent) / PREDICTIONS
+        changed = UserError(f"{path} has been changed or removed since the run wrote it.")
+        try:
+            with path.open(encoding="utf-8-sig", newline="") as file:
+                rows = [[files.cell_value(row[n]) for n in _COLUMNS] for row in csv.DictReader(file)]
+            predictions = [ScoredClip(a, b, c, float(d), e, f) for a, b, c, d, e, f in rows]
+        except (FileNotFoundError, KeyError, ValueError, AttributeError, csv.Error) as error:
+            raise changed from error
+        if len(predictions) != record.clips + (record.test.clips if record.test else 0):
+            raise changed
+        return cls(**vars(record), predictions=predictions)

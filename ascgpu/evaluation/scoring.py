@@ -1,5 +1,8 @@
-"""From folds' scores to the figures and rows of the results."""
+"""From folds' scores to the figures and predictions of the results."""
 
+import platform
+from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -7,18 +10,23 @@ import numpy as np
 from ascgpu.evaluation.crossval import Outcome
 from ascgpu.evaluation.dataset import Dataset
 from ascgpu.evaluation.metrics import Trials, log_loss, mean_recall, summary
-from ascgpu.systems.calibration import Calibration
+import ascgpu
+from ascgpu.evaluation.preparation import Prepared
+from ascgpu.evaluation.results import Results, ScoredClip
+from ascgpu.runtime import devices
+from ascgpu.runtime.session import current
+from ascgpu.report.record import FoldScore, Intervals, Scores, Unshared, precision_and_f1
+from ascgpu.systems.models.calibration import Calibration
 
-COLUMNS = "path", "label", "predicted", "probability", "fold", "group", "caveats"
 _WORST = 20
 
 
 def _by_tag(
-    dataset: Dataset, outcomes: list[Outcome], predicted: np.ndarray, chances: np.ndarray
+    dataset: Dataset, outcomes: list[Outcome], predicted: np.ndarray, probabilities: np.ndarray
 ) -> dict[str, Any]:
     """Results by device and by city, where clips have such tags."""
     scored = np.concatenate([outcome.fold.test for outcome in outcomes])
-    truth, found = dataset.task.labels[scored], {}
+    truth, tables = dataset.task.labels[scored], {}
     for tag in sorted({tag for index in scored for tag in dataset.clips[index].tags}):
         values = np.array([clip.tags.get(tag, "") for clip in dataset.clips])
         seen = np.concatenate(
@@ -27,62 +35,108 @@ def _by_tag(
         subsets = {str(value): values[scored] == value for value in np.unique(values[scored])}
         if not seen.all():
             subsets |= {"all seen": seen, "all unseen": ~seen}
-        found[tag] = {
+        tables[tag] = {
             name: {
-                "accuracy": mean_recall(truth[own], predicted[own]),
-                "log_loss": log_loss(chances[own], truth[own]),
-                "clips": int(own.sum()),
-                "seen": bool(seen[own].all()),
+                "accuracy": mean_recall(truth[subset], predicted[subset]),
+                "log_loss": log_loss(probabilities[subset], truth[subset]),
+                "clips": int(subset.sum()),
+                "seen": bool(seen[subset].all()),
             }
-            for name, own in subsets.items()
-            if own.any()
+            for name, subset in subsets.items()
+            if subset.any()
         }
-    return found
+    return tables
 
 
-def evaluate(
+def _parts(outcomes: list[Outcome]) -> dict[str, dict[str, float]]:
+    by_fold = {n: [o.parts[n] for o in outcomes if n in o.parts] for n in outcomes[0].parts}
+    return {
+        name: {"accuracy": float(np.mean(folds)), "deviation": float(np.std(folds, ddof=len(folds) > 1))}
+        for name, folds in by_fold.items()
+    }
+
+
+def _unshared(shared: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> Unshared | None:
+    if not shared.any():
+        return None
+    accuracy = None if shared.all() else mean_recall(truth[~shared], predicted[~shared])
+    return Unshared(int((~shared).sum()), accuracy)
+
+
+def scores_of(
     dataset: Dataset, outcomes: list[Outcome], calibrations: list[Calibration]
-) -> tuple[dict[str, Any], list[list[Any]]]:
-    """The figures, and a row of `COLUMNS` for each scored clip."""
-    task = dataset.task
+) -> tuple[Scores, list[ScoredClip]]:
+    task, split = dataset.task, dataset.split
     scored = np.concatenate([outcome.fold.test for outcome in outcomes])
     folds = np.repeat(np.arange(len(outcomes)), [len(outcome.fold.test) for outcome in outcomes])
     truth = task.labels[scored]
     predicted = np.concatenate([outcome.scores.argmax(1) for outcome in outcomes])
-    chances = np.concatenate([own(o.scores) for own, o in zip(calibrations, outcomes, strict=True)])
-    rows: list[list[Any]] = [
-        [
-            *(dataset.clips[index].name, dataset.clips[index].label, task.classes[guess]),
-            round(float(own[guess]), 4),
-            outcomes[fold].fold.name,
-            dataset.clips[task.groups[index]].name,  # a group goes by its first clip
-            "; ".join(dataset.caveats),
-        ]
-        for index, guess, own, fold in zip(scored, predicted, chances, folds, strict=True)
+    known = np.concatenate([c(o.scores) for c, o in zip(calibrations, outcomes, strict=True)])
+    probabilities = np.pad(known, ((0, 0), (0, len(task.classes) - known.shape[1])))
+    predictions = [
+        ScoredClip(
+            path=dataset.clips[index].name,
+            label=dataset.clips[index].label,
+            predicted=task.classes[guess],
+            probability=round(float(row[guess]), 4),
+            fold=outcomes[fold].fold.name,
+            group=split.group_names[index],
+        )
+        for index, guess, row, fold in zip(scored, predicted, probabilities, folds, strict=True)
     ]
-    mistakes = sorted((row for row in rows if row[1] != row[2]), key=lambda row: -row[3])
-    figures = summary(Trials(truth, folds, task.groups[scored]), predicted, chances, task.classes)
-    parts = {
-        name: [o.parts[name] for o in outcomes if name in o.parts] for name in outcomes[0].parts
-    }
-    figures["parts"] = {
-        name: {"accuracy": float(np.mean(own)), "deviation": float(np.std(own, ddof=len(own) > 1))}
-        for name, own in parts.items()
-    }
-    figures["by"] = _by_tag(dataset, outcomes, predicted, chances)
-    figures["worst_mistakes"] = [
-        dict(zip(COLUMNS[:4], row, strict=False)) for row in mistakes[:_WORST]
-    ]
-    figures["folds"] = [
-        {
-            "name": outcome.fold.name,
-            "accuracy": mean_recall(truth[folds == fold], predicted[folds == fold]),
-            "train_clips": len(outcome.fold.train),
-            "test_clips": len(outcome.fold.test),
-            "clusters": {},
-            "parts": outcome.parts,
-            **outcome.details,
-        }
-        for fold, outcome in enumerate(outcomes)
-    ]
-    return figures, rows
+    mistakes = sorted((p for p in predictions if p.label != p.predicted), key=lambda p: -p.probability)
+    figures = summary(Trials(truth, folds, task.groups[scored]), predicted, probabilities, task.classes)
+    figures |= precision_and_f1(figures["confusion"], task.classes)
+    shared = np.concatenate([split.shared[outcome.fold.name] for outcome in outcomes])
+    scores = Scores(
+        **figures | {"intervals": Intervals(**figures["intervals"])},
+        parts=_parts(outcomes),
+        by=_by_tag(dataset, outcomes, predicted, probabilities),
+        worst_mistakes=[
+            {name: getattr(clip, name) for name in ("path", "label", "predicted", "probability")}
+            for clip in mistakes[:_WORST]
+        ],
+        folds=[
+            FoldScore(
+                outcome.fold.name,
+                mean_recall(truth[folds == fold], predicted[folds == fold]),
+                len(outcome.fold.train),
+                len(outcome.fold.test),
+                outcome.parts,
+                outcome.details,
+            )
+            for fold, outcome in enumerate(outcomes)
+        ],
+        unshared=_unshared(shared, truth, predicted),
+    )
+    return scores, predictions
+
+
+@cache
+def versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("torch", "torchaudio", "numpy", "soundfile")}
+    return {"ascgpu": ascgpu.__version__, "python": platform.python_version(), **libraries}
+
+
+def results_of(
+    prepared: Prepared,
+    dataset: Dataset,
+    scores: Scores,
+    predictions: list[ScoredClip],
+    config: dict[str, Any],
+) -> Results:
+    session = current()
+    return Results(
+        **vars(scores),
+        predictions=predictions,
+        caveats=dataset.caveats,
+        notes=dataset.notes,
+        classes=list(dataset.task.classes),
+        split=dataset.split.summary,
+        source=vars(prepared.survey.source),
+        skipped=dict(sorted(prepared.failures.items())),
+        seconds={stage: round(seconds, 3) for stage, seconds in session.seconds.items()},
+        config=config,
+        versions=versions(),
+        device=devices.name_of(session.device),
+    )

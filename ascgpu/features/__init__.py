@@ -1,1 +1,10 @@
-"""From samples to frames, and from frames to summaries of a clip. Nothing here is fitted."""
+"""The features' settings, which load without torch, and the path from files to their frames."""
+
+from ascgpu.features.cqcc import Cqcc
+from ascgpu.features.logmel import LogMel
+from ascgpu.features.mfcc import Mfcc, MfccDcase2016
+from ascgpu.features.nobtc import Nobtc
+from ascgpu.features.scfc import Scfc
+from ascgpu.features.short_term import ShortTerm
+
+__all__ = ["Cqcc", "LogMel", "Mfcc", "MfccDcase2016", "Nobtc", "Scfc", "ShortTerm"]

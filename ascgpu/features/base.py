@@ -2,102 +2,172 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-import torch
-from torch import Tensor
+from ascgpu.core.settings import INSTANCE, Settings, Share, described, number, whole
+from ascgpu.features import transforms
 
-from ascgpu.core.kinds import Checked
-from ascgpu.features.spectrum import Spectra, Spectrum
-from ascgpu.parallel import each, serial_ops
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ascgpu.core.frames import Frames
+    from ascgpu.features.transforms.spectrum import Spectra
+
+EPSILON = 2.0**-52  # MATLAB's eps, which the papers' programs add
+
+Channel = Literal["mono", "left", "right", "mid", "side"]
+Window = Annotated[float, number(0.004, 1)]  # seconds
+Hop = Annotated[float, number(0.001, 1)]  # seconds
+Bands = Annotated[int, whole(1, 512)]
+
+
+@dataclass(frozen=True)
+class Input(Settings):
+    """Something that is computed for each clip, as a few or many rows, and cached."""
+
+    @property
+    def feature(self) -> Feature | None:
+        """The one whose frames this starts from."""
+        raise NotImplementedError
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # it is a key, and never changes
 
 
 @dataclass(frozen=True, kw_only=True)
-class Feature(Checked):
-    """Frames from one channel of a recording."""
+class Feature(Input):
+    """Frames from one channel of a recording. Define `compute`, or `compute_batch` for speed."""
 
-    channel: str = "mono"
+    channel: Channel = "mono"
     reach: ClassVar[int] = 2  # a frame depends on this many frames' sound on either side
+
+    @property
+    def feature(self) -> Feature:
+        return self
+
+    @property
+    def shortest(self) -> float:
+        """The seconds of sound that it needs."""
+        return 0.0
 
     def compute(self, samples: Tensor, rate: int) -> Tensor:
         """[..., L] float32 samples give [..., frames, values]."""
-        raise NotImplementedError
+        if type(self).compute_batch is Feature.compute_batch:
+            raise NotImplementedError(f"{type(self).__name__} must define compute")
+        return transforms.spectrum.of_equal_lengths(self.compute_batch, samples, rate)
+
+    def compute_batch(self, signals: Frames, rate: int) -> Frames:
+        """Sequences of samples [L, 1], end to end, give sequences of frames."""
+        return type(signals).of([self.compute(signal[:, 0], rate) for signal in signals])
 
     def from_logmel(self, logmel: Tensor) -> Tensor:
         """[frames, bands] gives [frames, values]. Only features that can start there define it."""
-        raise NotImplementedError
+        if self.needs_audio:
+            raise NotImplementedError(f"{type(self).__name__} needs audio")
+        return transforms.views.of_one_clip(self.from_logmel_batch, logmel)
+
+    def from_logmel_batch(self, logmels: Frames) -> Frames:
+        return type(logmels).of([self.from_logmel(logmel) for logmel in logmels])
 
     @property
     def needs_audio(self) -> bool:
-        return type(self).from_logmel is Feature.from_logmel
+        kind = type(self)
+        return (kind.from_logmel, kind.from_logmel_batch) == (
+            Feature.from_logmel,
+            Feature.from_logmel_batch,
+        )
 
-    @serial_ops()
-    def __call__(self, samples: Tensor, rate: int) -> Tensor:
+    def __call__(self, samples: Any, rate: int) -> Tensor:
         """The frames of one signal [L], or of a batch [..., L], on the samples' device."""
-        samples = samples.detach().float()
-        if samples.ndim == 1 or not samples.is_cpu:
-            return self.compute(samples, rate)
-        rows = each(lambda row: self.compute(row, rate), samples.flatten(0, -2))
-        return torch.stack(rows).unflatten(0, samples.shape[:-1])
+        return self.compute(transforms.spectrum.as_samples(samples), int(rate))
+
+
+AnyFeature = Annotated[Feature, INSTANCE, described("a feature, such as mfcc")]
+
+
+@dataclass(frozen=True)
+class Framing:
+    """Window and hop are in seconds. Centred frames are those of `torch.stft`."""
+
+    window: float
+    hop: float
+    taper: Literal["hamming", "periodic_hamming", "matlab_hann"] = "hamming"
+    centred: bool = False
+    preemphasis: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class BandFeature(Feature):
-    """A feature that reduces a spectrum to bands. Those with equal spectra share the transform."""
+    """A feature that reduces a spectrum to bands. Those with equal framings share the spectrum."""
 
     @property
-    def spectrum(self) -> Spectrum:
+    def framing(self) -> Framing:
         raise NotImplementedError
+
+    @property
+    def shortest(self) -> float:
+        return self.framing.window
 
     def to_bands(self, spectra: Spectra) -> Tensor:
-        """A tile of T frames gives [..., T, bands]."""
+        """T frames, of any clips, give [T, bands]."""
         raise NotImplementedError
 
-    def finish(self, bands: Tensor) -> Tensor:
-        """A whole clip's bands give its frames."""
+    def from_bands(self, bands: Frames) -> Frames:
+        """Whole clips' bands, end to end, give their frames."""
         return bands
 
-    def compute(self, samples: Tensor, rate: int) -> Tensor:
-        return self.finish(self.spectrum.project(samples, rate, [self.to_bands])[0])
+    def compute_batch(self, signals: Frames, rate: int) -> Frames:
+        (bands,) = transforms.spectrum.project(signals, rate, self.framing, [self.to_bands])
+        return self.from_bands(bands)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EmphasisedBands(BandFeature):
     """The report's framing, by which NOBTC and SCFC share one spectrum."""
 
-    window: float = 0.02
-    hop: float = 0.01
-    preemphasis: float = 0.97
-    bands: int = 60
+    window: Window = 0.02
+    hop: Hop = 0.01
+    preemphasis: Share = 0.97
+    bands: Bands = 60
 
     @property
-    def spectrum(self) -> Spectrum:
-        return Spectrum(self.window, self.hop, preemphasis=self.preemphasis)
+    def framing(self) -> Framing:
+        return Framing(self.window, self.hop, preemphasis=self.preemphasis)
+
+
+def default_feature() -> Feature:
+    from ascgpu.features.mfcc import Mfcc
+
+    return Mfcc()
 
 
 @dataclass(frozen=True)
-class Summary(Checked):
-    """A few rows that describe a clip's frames. Only these are kept, not the frames."""
+class Summary(Input):
+    """A few rows that describe a clip's frames. Only these are kept, not the frames.
 
-    of: Feature
+    Define `summarise`, or `summarise_batch` for speed.
+    """
+
+    of: AnyFeature = field(default_factory=default_feature)
+
+    @property
+    def feature(self) -> Feature:
+        return self.of
 
     def summarise(self, frames: Tensor) -> Tensor:
         """[frames, V] gives [rows, values]."""
-        raise NotImplementedError
+        if type(self).summarise_batch is Summary.summarise_batch:
+            raise NotImplementedError(f"{type(self).__name__} must define summarise")
+        return transforms.views.of_one_clip(self.summarise_batch, frames)
+
+    def summarise_batch(self, clips: Frames) -> Frames:
+        return type(clips).of([self.summarise(frames) for frames in clips])
 
 
 @dataclass(frozen=True)
 class Pooled(Summary):
     """One row: each value's mean, then each value's deviation."""
 
-    def summarise(self, frames: Tensor) -> Tensor:
-        mean = frames.mean(0)
-        return torch.cat([mean, (frames - mean).square_().mean(0).sqrt_()])[None]
-
-
-Input = Feature | Summary
-
-
-def feature_of(wanted: Input) -> Feature:
-    return wanted.of if isinstance(wanted, Summary) else wanted
+    def summarise_batch(self, clips: Frames) -> Frames:
+        return transforms.views.one_row_each(transforms.views.pooled, clips)

@@ -1,97 +1,160 @@
-"""All the inputs that a system wants from one recording, with shared steps done once."""
+"""All the inputs that a system wants from a batch of clips, with shared steps done once."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from ascgpu.core.errors import BadFile, UserError
+from ascgpu.audio.formats import SampleFormat
+from ascgpu.audio.source import SHORTEST, Source
+from ascgpu.core.errors import BadFile, Silent, UserError
+from ascgpu.core.frames import Frames, places_within, upload
 from ascgpu.core.kinds import describe
-from ascgpu.data.silence import is_silent
-from ascgpu.data.source import Source
-from ascgpu.features.base import BandFeature, Feature, Input, Summary, feature_of
+from ascgpu.features.base import BandFeature, Feature, Input, Summary
+from ascgpu.features.inputs import Duration, Tiles, tile_counts
+from ascgpu.features.transforms import pcm, silence, spectrum
 
 
-def require_computable(inputs: Iterable[Input], source: Source) -> None:
-    for feature in map(feature_of, inputs):
-        if source.input != "audio" and (feature.needs_audio or feature.channel != "mono"):
+def features_of(inputs: Iterable[Input]) -> list[Feature]:
+    return [*dict.fromkeys(filter(None, (wanted.feature for wanted in inputs)))]
+
+
+def shortest_clip(inputs: Iterable[Input]) -> float:
+    """In seconds."""
+    return max([SHORTEST, *(feature.shortest for feature in features_of(inputs))])
+
+
+def require_computable(inputs: Iterable[Input], kind: str) -> None:
+    for feature in features_of(inputs):
+        if kind != "audio" and (feature.needs_audio or feature.channel != "mono"):
             raise UserError(
                 f"{describe(feature)['kind']} of the {feature.channel} channel needs audio, but "
-                f"data.input={source.input}. Use mono mfcc or logmel features; inside a hierarchy, "
+                f"data.input={kind}. Use mono mfcc or logmel features; inside a hierarchy, "
                 "choose such a system with system@system.inner=svm."
             )
 
 
-def _channel(samples: np.ndarray, name: str) -> np.ndarray:
-    """[L, channels] gives [L]. In a mono file, left, right and mid are all the one channel."""
-    left, right = samples[:, 0], samples[:, min(1, samples.shape[1] - 1)]
-    if name in ("left", "right"):
-        return np.ascontiguousarray(left if name == "left" else right)
-    if name == "side":
-        side = (left - right) / 2
-        if is_silent(side) and (samples.shape[1] == 1 or not is_silent(left)):
-            raise BadFile("is mono, but the side channel is needed; give stereo recordings")
-        return side
-    if samples.shape[1] == 1:
-        return left
-    everything = name == "mono" and samples.shape[1] > 2
-    mix = samples.mean(1) if everything else np.multiply(total := left + right, 0.5, out=total)
-    # A balanced microphone wired to two channels gives them opposite signs, and no mix at all.
-    return np.ascontiguousarray(left) if is_silent(mix[:4096]) and is_silent(mix) else mix
-
-
-def _from_audio(
-    features: Iterable[Feature], samples: np.ndarray, rate: int, device: torch.device
-) -> dict[Feature, Tensor]:
-    signals: dict[str, Tensor] = {}
-    frames: dict[Feature, Tensor] = {}
-    sharing = defaultdict(list)
+def _frames(
+    features: Iterable[Feature], signals: dict[str, Frames], source: Source
+) -> dict[Feature, Frames]:
+    """`signals` has each channel's samples, or the frames of array input."""
+    if source.input == "features":
+        return dict.fromkeys(features, signals["mono"])
+    if source.input == "logmel":
+        return {feature: feature.from_logmel_batch(signals["mono"]) for feature in features}
+    frames, sharing = {}, defaultdict(list)
     for feature in features:
-        if feature.channel not in signals:
-            signals[feature.channel] = torch.from_numpy(_channel(samples, feature.channel)).to(
-                device
-            )
         if isinstance(feature, BandFeature):
-            sharing[feature.channel, feature.spectrum].append(feature)
+            sharing[feature.channel, feature.framing].append(feature)
         else:
-            frames[feature] = feature.compute(signals[feature.channel], rate)
-    for (channel, spectrum), group in sharing.items():
-        bands = spectrum.project(signals[channel], rate, [member.to_bands for member in group])
-        frames |= {member: member.finish(own) for member, own in zip(group, bands, strict=True)}
+            frames[feature] = feature.compute_batch(signals[feature.channel], source.rate)
+    for (channel, framing), group in sharing.items():
+        heads = [feature.to_bands for feature in group]
+        projected = spectrum.project(signals[channel], source.rate, framing, heads)
+        for feature, bands in zip(group, projected, strict=True):
+            frames[feature] = feature.from_bands(bands)
     return frames
 
 
-def _away_from(joins: np.ndarray, frames: Tensor, reach: int) -> Tensor:
-    """The frames that touch no join; all of them, if that would leave next to none."""
-    near = np.round(joins * (len(frames) - 1)).astype(int)[:, None] + np.arange(-reach, reach + 1)
-    kept = np.setdiff1d(np.arange(len(frames)), near)
-    return frames[torch.as_tensor(kept, device=frames.device)] if len(kept) > reach else frames
+def _derived(wanted: Input, frames: dict[Feature, Frames]) -> Frames:
+    if isinstance(wanted, Summary):
+        return wanted.summarise_batch(frames[wanted.of])
+    assert isinstance(wanted, Feature)
+    return frames[wanted]
 
 
+def _tiled(
+    inputs: Sequence[Tiles], signals: dict[str, Frames], counts: np.ndarray, source: Source
+) -> dict[Input, Frames]:
+    """Of inputs with one length of tile. `counts` [clips] says how many tiles each clip has."""
+    clips = next(iter(signals.values()))
+    wanted_size = max(1, int(np.ceil(inputs[0].seconds * source.rate)))
+    owners, places = places_within(counts)
+    sizes = np.minimum(wanted_size, clips.lengths[owners])
+    shares = np.where(counts[owners] > 1, places / np.maximum(1, counts[owners] - 1), 0.5)
+    starts = clips.starts[owners] + (shares * (clips.lengths[owners] - sizes)).astype(np.int64)
+    tiles = {name: Frames(s.values, starts, sizes).contiguous() for name, s in signals.items()}
+    frames = _frames(features_of(inputs), tiles, source)
+    results: dict[Input, Frames] = {}
+    for wanted in inputs:
+        by_tile = _derived(wanted.of, frames).contiguous()
+        results[wanted] = Frames.packed(by_tile.values, np.bincount(owners, by_tile.lengths))
+    return results
+
+
+@dataclass(frozen=True)
+class Extracted:
+    usable: np.ndarray  # [M] clips of the batch
+    inputs: dict[Input, Frames]  # M sequences each, on the batch's device
+    failures: dict[int, BadFile]  # the other clips
+
+
+def _sound(clips: Frames, format: SampleFormat, source: Source, least: float | None) -> silence.Sound:
+    """Bytes for audio, floats for arrays. Without `least` seconds to leave, nothing is cut."""
+    if source.input != "audio":
+        clips = clips.with_values(pcm.samples_of(clips.values, format))
+    if least is None or source.input == "features":
+        return silence.Sound.all_of(clips)
+    if source.input == "logmel":
+        return silence.of_logmels(clips)
+    return silence.of_samples(clips, format, least)
+
+
+@torch.no_grad()
 def extract(
     inputs: Sequence[Input],
-    data: np.ndarray,
+    clips: Frames,
+    format: SampleFormat,
     source: Source,
-    device: torch.device,
-    joins: np.ndarray | None = None,
-) -> list[Tensor]:
-    """Each input's [rows, values], on the host, from samples [L, channels] or frames [T, V]."""
-    features = dict.fromkeys(map(feature_of, inputs))
+    least: float | None,
+) -> Extracted:
+    """From clips' bytes [frames, frame_bytes], end to end, at the source's rate.
+
+    Digital silence is cut out, to no less than `least` seconds; with None it stays in.
+    """
+    sound = _sound(clips, format, source, least)
+    failures: dict[int, BadFile] = {
+        silent: Silent() for silent in np.setdiff1d(np.arange(len(clips)), sound.kept).tolist()
+    }
+    if not len(sound.kept):
+        return Extracted(sound.kept, {}, failures)
+
+    def refuse(is_bad: np.ndarray, cause: str) -> None:
+        failures.update({clip: BadFile(cause) for clip in sound.kept[is_bad].tolist()})
+
+    signals = {"mono": sound.clips}
     if source.input == "audio":
-        frames = _from_audio(features, data, source.rate, device)
-    else:
-        given = torch.from_numpy(data).to(device)
-        frames = {f: f.from_logmel(given) if source.input == "logmel" else given for f in features}
-    if joins is not None and len(joins):
-        frames = {f: _away_from(joins, own, f.reach) for f, own in frames.items()}
-    results = [
-        (wanted.summarise(frames[wanted.of]) if isinstance(wanted, Summary) else frames[wanted])
-        .float()
-        .cpu()
-        for wanted in inputs
-    ]
-    if not all(np.isfinite(result.numpy()).all() for result in results):
-        raise BadFile("gives features that are not finite; its values may be far too large")
-    return results
+        signals = {}
+        for channel in dict.fromkeys(feature.channel for feature in features_of(inputs)):
+            signals[channel], is_absent = pcm.one_channel(sound.clips, format, channel)
+            refuse(is_absent, "is mono, but the side channel is needed; give stereo recordings")
+
+    durations = np.stack([sound.clips.lengths, clips.lengths[sound.kept]], 1) / source.rate
+    durations, device = durations.astype(np.float32), clips.values.device
+    results: dict[Input, Frames] = {
+        Duration(): Frames.packed(upload(durations, device), [1] * len(durations))
+    }
+    plain = [wanted for wanted in inputs if not isinstance(wanted, Tiles | Duration)]
+    frames = {
+        feature: silence.away_from_joins(values, sound, feature.reach)
+        for feature, values in _frames(features_of(plain), signals, source).items()
+    }
+    results |= {wanted: _derived(wanted, frames) for wanted in plain}
+    tiled = [wanted for wanted in inputs if isinstance(wanted, Tiles)]
+    for seconds in {wanted.seconds for wanted in tiled}:
+        alike = [wanted for wanted in tiled if wanted.seconds == seconds]
+        results |= _tiled(alike, signals, tile_counts(durations[:, 0], seconds), source)
+
+    if empty := [wanted for wanted in inputs if not results[wanted].lengths.all()]:
+        is_short = np.any([results[wanted].lengths == 0 for wanted in empty], 0)
+        refuse(is_short, f"is too short for a frame of {describe(empty[0])['kind']}")
+    if not torch.stack([results[wanted].values.sum() for wanted in inputs]).isfinite().all():
+        finite = [results[wanted].means().isfinite().all(1) for wanted in inputs]
+        refuse(
+            ~torch.stack(finite).all(0).cpu().numpy(),
+            "gives features that are not finite; its values may be far too large",
+        )
+    good = np.flatnonzero(~np.isin(sound.kept, list(failures)))
+    return Extracted(sound.kept[good], {key: results[key].select(good) for key in inputs}, failures)

@@ -1,29 +1,35 @@
 """Log mel-band magnitudes, as the DCASE 2017 baseline computes them."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
-from torch import Tensor
+from ascgpu.core.settings import Positive
+from ascgpu.features.base import EPSILON, BandFeature, Bands, Framing, Hop, Window
 
-from ascgpu.features.base import BandFeature
-from ascgpu.features.elementwise import EPSILON, log_
-from ascgpu.features.spectrum import Spectra, Spectrum
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ascgpu.core.frames import Frames
+    from ascgpu.features.transforms.spectrum import Spectra
 
 
 @dataclass(frozen=True, kw_only=True)
 class LogMel(BandFeature):
-    window: float = 0.04
-    hop: float = 0.02
-    bands: int = 40
-    scale: str = "slaney"
+    window: Window = 0.04
+    hop: Hop = 0.02
+    bands: Bands = 40
+    scale: Literal["slaney", "htk"] = "slaney"
     squared: bool = False  # bands of power, not of magnitudes
-    floor: float = EPSILON
+    floor: Positive = EPSILON  # added before the log
 
     @property
-    def spectrum(self) -> Spectrum:
-        return Spectrum(self.window, self.hop, "periodic_hamming", centred=True)
+    def framing(self) -> Framing:
+        return Framing(self.window, self.hop, "periodic_hamming", centred=True)
 
     def to_bands(self, spectra: Spectra) -> Tensor:
-        return log_(spectra.mel(self.bands, self.scale, self.squared) + self.floor)
+        return (spectra.mel(self.bands, self.scale, self.squared) + self.floor).log_()
 
-    def from_logmel(self, logmel: Tensor) -> Tensor:
-        return logmel
+    def from_logmel_batch(self, logmels: Frames) -> Frames:
+        return logmels

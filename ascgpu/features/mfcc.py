@@ -1,66 +1,64 @@
 """MFCCs with deltas: as the thesis describes them, and as DCASE 2016's program computes them."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
 
-import torch
-from torch import Tensor
+from ascgpu.core.settings import Count, Positive
+from ascgpu.features import transforms
+from ascgpu.features.base import EPSILON, BandFeature, Bands, Framing, Hop, Window
 
-from ascgpu.features.base import BandFeature
-from ascgpu.features.elementwise import EPSILON, log_
-from ascgpu.features.filters import dct, delta
-from ascgpu.features.spectrum import Spectra, Spectrum
+if TYPE_CHECKING:
+    from torch import Tensor
 
-
-def _with_deltas(cepstra: Tensor, gain: float) -> Tensor:
-    first = delta(cepstra, 4, gain)
-    return torch.cat([cepstra, first, delta(first, 4, gain)], -1)
+    from ascgpu.core.frames import Frames
+    from ascgpu.features.transforms.spectrum import Spectra
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Cepstra(BandFeature):
-    window: float = 0.04
-    hop: float = 0.02
-    bands: int = 40
-    coefficients: int = 20
+    window: Window = 0.04
+    hop: Hop = 0.02
+    bands: Bands = 40
+    coefficients: Count = 20
     reach = 9  # the deltas of deltas, and half a window
+    first_gain: ClassVar[float] = 1  # of c0
+    delta_gain: ClassVar[float] = 1
 
-    def cepstra(self, logmel: Tensor) -> Tensor:
-        return logmel @ dct(self.coefficients, logmel.shape[-1], logmel.device)
+    def from_bands(self, bands: Frames) -> Frames:
+        cepstra = transforms.filters.dct(bands.values, self.coefficients, self.first_gain)
+        return transforms.filters.with_deltas(bands.with_values(cepstra), 2, 4, self.delta_gain)
 
-    def from_logmel(self, logmel: Tensor) -> Tensor:
-        return self.finish(logmel)
+    def from_logmel_batch(self, logmels: Frames) -> Frames:
+        return self.from_bands(logmels)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mfcc(_Cepstra):
     """Equal to torchaudio's `MFCC(log_mels=True)` with a Hamming window, then `compute_deltas`."""
 
-    floor: float = 1e-6
+    floor: Positive = 1e-6  # added before the log
+    delta_gain = 1 / 60
 
     @property
-    def spectrum(self) -> Spectrum:
-        return Spectrum(self.window, self.hop, "periodic_hamming", centred=True)
+    def framing(self) -> Framing:
+        return Framing(self.window, self.hop, "periodic_hamming", centred=True)
 
     def to_bands(self, spectra: Spectra) -> Tensor:
-        return log_(spectra.mel(self.bands, "htk", squared=True) + self.floor)
-
-    def finish(self, bands: Tensor) -> Tensor:
-        return _with_deltas(self.cepstra(bands), 1 / 60)
+        return (spectra.mel(self.bands, "htk", squared=True) + self.floor).log_()
 
 
 @dataclass(frozen=True, kw_only=True)
 class MfccDcase2016(_Cepstra):
+    first_gain = math.sqrt(2)
+
     @property
-    def spectrum(self) -> Spectrum:
-        return Spectrum(self.window, self.hop, "matlab_hann")
+    def framing(self) -> Framing:
+        return Framing(self.window, self.hop, "matlab_hann")
 
     def to_bands(self, spectra: Spectra) -> Tensor:
         # The program adds ε to the samples to keep silence finite; a floor does the same.
         sums = spectra.mel(self.bands, "slaney", squared=False).clamp(min=EPSILON)
-        return log_(sums.mul_(32768)).mul_(2)
-
-    def finish(self, bands: Tensor) -> Tensor:
-        cepstra = self.cepstra(bands)
-        cepstra[..., 0] *= math.sqrt(2)
-        return _with_deltas(cepstra, 1)
+        return sums.mul_(32768).log_().mul_(2)

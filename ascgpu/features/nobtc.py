@@ -1,27 +1,31 @@
 """Non-overlapped block transform coefficients, with deltas."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
+from ascgpu.core.settings import Positive
+from ascgpu.features import transforms
+from ascgpu.features.base import Bands, EmphasisedBands
 
-from ascgpu.features.base import EmphasisedBands
-from ascgpu.features.elementwise import log_
-from ascgpu.features.filters import dct, delta
-from ascgpu.features.spectrum import Spectra
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ascgpu.core.frames import Frames
+    from ascgpu.features.transforms.spectrum import Spectra
 
 
 @dataclass(frozen=True, kw_only=True)
 class Nobtc(EmphasisedBands):
-    blocks: int = 3
-    floor: float = 1e-10
+    blocks: Bands = 3
+    floor: Positive = 1e-10  # added before the log
 
     def to_bands(self, spectra: Spectra) -> Tensor:
         energies = spectra.mel(self.bands, "htk", squared=True)
-        return log_(energies + self.floor).div_(math.log(10))
+        return (energies + self.floor).log_().div_(math.log(10))
 
-    def finish(self, bands: Tensor) -> Tensor:
-        blocks = bands.tensor_split(min(self.blocks, self.bands), -1)
-        cepstra = torch.cat([b @ dct(b.shape[-1], b.shape[-1], b.device) for b in blocks], -1)
-        return torch.cat([cepstra, delta(cepstra, 1)], -1)
+    def from_bands(self, bands: Frames) -> Frames:
+        cepstra = transforms.filters.block_dct(bands.values, self.blocks)
+        return transforms.filters.with_deltas(bands.with_values(cepstra), 1, 1)

@@ -1,15 +1,16 @@
 """Ten short-term time and frequency features, in the order of `NAMES`."""
 
-import math
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
+from ascgpu.core.settings import Share
+from ascgpu.features import transforms
+from ascgpu.features.base import Feature, Framing, Hop, Window
 
-from ascgpu.features.base import Feature
-from ascgpu.features.elementwise import EPSILON, magnitude
-from ascgpu.features.spectrum import Spectrum
-from ascgpu.solvers.linear import argmax
+if TYPE_CHECKING:
+    from ascgpu.core.frames import Frames
 
 NAMES = (
     "zero_crossing_rate",
@@ -23,80 +24,18 @@ NAMES = (
     "harmonic_ratio",
     "fundamental",
 )
-_LONGEST_PERIOD = 0.016
-
-
-def _crossing_rate(values: Tensor) -> Tensor:
-    signs = values.sign()
-    return (signs.diff().abs_().sum(1) + signs[:, 0].abs()) / (2 * values.shape[1])
-
-
-def _entropy(squares: Tensor, total: Tensor) -> Tensor:
-    """Of the shares of the energy in ten equal blocks."""
-    blocks = squares[:, : squares.shape[1] // 10 * 10].unflatten(1, (10, -1))
-    shares = blocks.sum(2) / (total[:, None] + EPSILON)
-    return -(shares * (shares + EPSILON).log2()).sum(1)
-
-
-def _harmonics(x: Tensor, squares: Tensor, rate: int) -> tuple[Tensor, Tensor]:
-    """The harmonic ratio and the fundamental of tapered frames [T, N]."""
-    length = x.shape[1]
-    lags = min(round(_LONGEST_PERIOD * rate), length - 1)
-    size = -(-(length + lags) // 64) * 64
-    correlation = torch.fft.irfft(magnitude(torch.fft.rfft(x, size)).square_(), size)
-    at_zero, correlation = correlation[:, :1], correlation[:, 1 : lags + 1]
-    lag = torch.arange(1, lags + 1, dtype=x.dtype, device=x.device)
-    # Beyond the span of the non-zero samples the true value is 0, and round-off has a sign.
-    sounding = squares.sign()
-    span = length - 1 - argmax(sounding.flip(1)) - argmax(sounding)
-    correlation = correlation * torch.le(lag, span.float(), out=torch.empty_like(correlation))
-    falls = correlation.sign().clamp_(max=0).diff().neg_()  # 1 where it turns negative
-    crossing = argmax(falls)
-    start = torch.where(falls.gather(1, crossing) > 0, crossing + 2.0, math.inf)
-    energies = squares.cumsum(1)[:, length - 1 - lags : length - 1].flip(1)
-    ratios = correlation.div_(energies.sqrt_().mul_(at_zero.sqrt()).add_(EPSILON))
-    ratios.mul_(torch.ge(lag, start, out=energies))
-    best = argmax(ratios)
-    ratio, fundamental = ratios.gather(1, best)[:, 0], rate / (best[:, 0] + 1)
-    steady = _crossing_rate(ratios) <= 0.15
-    return ratio * steady, fundamental * (steady & (fundamental <= 5000) & (ratio >= 0.1))
-
-
-def _describe(x: Tensor, rate: int) -> Tensor:
-    """Tapered frames [clips, T, N] give [clips, T, 10]. The first frame's flux is 0."""
-    clips, count, length = x.shape
-    x, bins = x.flatten(0, 1), length // 2
-    squares = x.square()
-    energy = squares.sum(1)
-    spectra = magnitude(torch.fft.rfft(x))[:, :bins].div(length)
-    totals = spectra.sum(1, keepdim=True)
-    shares = spectra / (totals + bins * EPSILON)
-    frequencies = torch.arange(1, bins + 1, device=x.device) / bins
-    centroid = shares @ frequencies
-    spread = (frequencies - centroid[:, None]).square_().mul_(shares).sum(1).sqrt_()
-    flux = x.new_zeros(clips, count)
-    flux[:, 1:] = shares.view(clips, count, bins).diff(dim=1).square_().sum(2)
-    running = spectra.square_().cumsum(1)
-    roll_off = torch.searchsorted(running, 0.9 * running[:, -1:], right=True)[:, 0] / bins
-    columns = [_crossing_rate(x), energy / length, _entropy(squares, energy), centroid, spread]
-    columns += [_entropy(spectra, running[:, -1]), flux.flatten(), roll_off]
-    values = torch.stack([*columns, *_harmonics(x, squares, rate)], 1)
-    return values.masked_fill_(energy[:, None] <= EPSILON**2, 0).view(clips, count, -1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ShortTerm(Feature):
-    window: float = 0.02
-    hop: float = 0.01
-    preemphasis: float = 0.0
+    window: Window = 0.02
+    hop: Hop = 0.01
+    preemphasis: Share = 0.0
 
-    def compute(self, samples: Tensor, rate: int) -> Tensor:
-        framing = Spectrum(self.window, self.hop, preemphasis=self.preemphasis)
-        (values,) = framing.map_frames(
-            samples.reshape(-1, samples.shape[-1]),
-            rate,
-            lambda frames: [_describe(frames, rate)],
-            padded=False,
-            context=1,  # the flux looks one frame back
-        )
-        return values.view(*samples.shape[:-1], -1, len(NAMES))
+    @property
+    def shortest(self) -> float:
+        return self.window
+
+    def compute_batch(self, signals: Frames, rate: int) -> Frames:
+        framing = Framing(self.window, self.hop, preemphasis=self.preemphasis)
+        return transforms.short_term.describe(signals, rate, framing)

@@ -77,9 +77,9 @@ def bars(
 ) -> str:
     """Horizontal bars, one of each series for each name."""
     spans = {
-        k: [(b,) * 3 if isinstance(b, int | float) else b for b in own] for k, own in series.items()
+        k: [(b,) * 3 if isinstance(b, int | float) else b for b in some] for k, some in series.items()
     }
-    values = [0, *(value for own in spans.values() for bar in own if bar for value in bar)]
+    values = [0, *(value for some in spans.values() for bar in some if bar for value in bar)]
     ticks, left, wide = _ticks(min(values), max(values)), 20 + _width(*names), 400
     thick = 14 if len(series) == 1 else 11
     row, top = thick * len(series) + 6, 20 * (len(series) > 1)
@@ -94,11 +94,11 @@ def bars(
         _text(left - 8, top + row * (n + 0.5) + 4, name, "end") for n, name in enumerate(names)
     ]
     key = left
-    for place, ((label, own), colour) in enumerate(zip(spans.items(), _SERIES, strict=False)):
+    for place, ((label, some), colour) in enumerate(zip(spans.items(), _SERIES, strict=False)):
         if len(series) > 1:
             parts += [_box(key, 2, 10, 10, colour), _text(key + 14, 11, label)]
             key += 30 + _width(label)
-        for n, bar in enumerate(own):
+        for n, bar in enumerate(some):
             if bar:
                 y = top + row * n + 3 + thick * place
                 parts.append(
@@ -193,11 +193,11 @@ def panels(
 def shares(title: str, sizes: Mapping[str, Sequence[int]]) -> str:
     """For each name, one bar divided in proportion to its sizes."""
     left, parts = 20 + _width(*sizes), []
-    for n, (name, own) in enumerate(sizes.items()):
+    for n, (name, pieces) in enumerate(sizes.items()):
         parts.append(_text(left - 8, 20 * n + 12, name, "end"))
         x = left
-        for place, size in enumerate(sorted(own, reverse=True)):
-            wide = 440 * size / sum(own)
+        for place, size in enumerate(sorted(pieces, reverse=True)):
+            wide = 440 * size / sum(pieces)
             parts.append(
                 _box(
                     x,
@@ -220,16 +220,16 @@ def lanes(
     spans: Sequence[tuple[str, float, float, float]],
 ) -> str:
     """Spans of (name or flag, start, end, strength) along a time axis."""
-    every, length = [*names, *flags], max(span[2] for span in spans)
+    lane_names, length = [*names, *flags], max(span[2] for span in spans)
     unit, per = (
         ("hours", 3600) if length > 18000 else ("minutes", 60) if length > 300 else ("seconds", 1)
     )
-    left, bottom, scale = 20 + _width(*every), 22 * len(every), 860 / length
+    left, bottom, scale = 20 + _width(*lane_names), 22 * len(lane_names), 860 / length
     parts = []
-    for n, name in enumerate(every):
+    for n, name in enumerate(lane_names):
         parts += [_text(left - 8, 22 * n + 14, name, "end"), _box(left, 22 * n, 860, 20, "#f3f5f7")]
     for name, start, end, strength in spans:
-        colour, y = GREY if name in flags else BLUE, 22 * every.index(name)
+        colour, y = GREY if name in flags else BLUE, 22 * lane_names.index(name)
         parts.append(
             _box(left + scale * start, y, max(0.5, scale * (end - start)), 20, colour, strength)
         )

@@ -5,42 +5,75 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from ascgpu.core import files
 from ascgpu.core.errors import UserError, listing
-from ascgpu.evaluation.results import ERROR, OPERATIONAL, RESULTS, Results, read_results
 from ascgpu.report import charts, text
+from ascgpu.report.record import ERROR, RESULTS, Record, read_record
+from ascgpu.runtime.options import Runtime
 
 WINNER = "best here, so optimistic: chosen on the folds that score it"
 _COLUMNS = ["Settings", "Runs", "Accuracy %", "± over seeds", "Test set %", "Seconds", "Caveats"]
+_NO_VARIANT = {"seed", "final", "output_dir", "overwrite", "features", "clusters", "plugins"}
+_NO_VARIANT |= {field.name for field in fields(Runtime)}
 
 
-def _flat(tree: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
+def _flat(tree: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
     if isinstance(tree, dict):
         for key, value in tree.items():
-            yield from _flat(value, f"{prefix}.{key}" if prefix else key)
+            yield from _flat(value, (*path, key))
+    elif isinstance(tree, list):
+        yield path, " + ".join(str(part) for item in tree for _, part in _flat(item))
+    elif isinstance(tree, float):
+        yield path, repr(tree).removesuffix(".0")
     else:
-        yield prefix, tree if isinstance(tree, str) else json.dumps(tree, ensure_ascii=False)
+        yield path, tree if isinstance(tree, str) else json.dumps(tree)
 
 
-def _settings(results: Results) -> dict[str, str]:
-    """What was computed, less the seed, under the names that users type."""
-    left_out = *OPERATIONAL, "seed", "final", "features", "clusters"
-    config = {key: value for key, value in results["config"].items() if key not in left_out}
-    pattern = re.compile(r"^system\.(?:inner\.)?(?=features|clusters)")
-    return {pattern.sub("", key).removesuffix(".kind"): value for key, value in _flat(config)}
+Settings = dict[tuple[str, ...], str]
 
 
-def _labels(settings: list[dict[str, str]]) -> list[str]:
-    """Each variant by the settings in which it differs from others that have them."""
-    varying = {
-        key for own in settings for key in own if len({s[key] for s in settings if key in s}) > 1
-    }
+def _settings(record: Record) -> Settings:
+    """What was computed, less the seed."""
+    return dict(_flat({key: part for key, part in record.config.items() if key not in _NO_VARIANT}))
+
+
+def _phrase(path: tuple[str, ...], value: str, others: list[tuple[str, ...]]) -> str:
+    """A setting in words. It goes by as little of its path as tells it from the others."""
+    if path[-1] == "kind":
+        is_plain = len(path) == 2 or path[-2] in ("features", "clusters")
+        return value.replace("_", " ") if is_plain else f"{path[-2]} {value}"
+    if path == ("data", "path"):
+        return value
+    size = next(n for n in range(1, len(path) + 1) if sum(p[-n:] == path[-n:] for p in others) == 1)
+    name = " ".join(path[-size:]).replace("_", " ")
+    return {"true": name, "false": f"not {name}", "null": f"no {name}"}.get(value, f"{name} {value}")
+
+
+def _titles(variants: list[Settings]) -> list[str]:
+    """Each variant by what differs: the choices, and settings that vary within one choice."""
+
+    def choices_above(settings: Settings, path: tuple[str, ...]) -> list[str | None]:
+        return [settings.get((*path[:n], "kind")) for n in range(1, len(path) - (path[-1] == "kind"))]
+
+    def varies(settings: Settings, path: tuple[str, ...]) -> bool:
+        rivals = [v for v in variants if choices_above(v, path) == choices_above(settings, path)]
+        if path[-1] == "kind":
+            return any(rival.get(path) != settings[path] for rival in rivals)
+        # Of a part that only some have, such as an added view, its kind says enough.
+        return any(rival.get(path, settings[path]) != settings[path] for rival in rivals) or (
+            settings[path] == "null" and any(path not in rival for rival in rivals)
+        )
+
+    differences = [[path for path in settings if varies(settings, path)] for settings in variants]
+    paths = list({path for some in differences for path in some})
     return [
-        " ".join(f"{k}={v}" for k, v in own.items() if k in varying) or "all runs"
-        for own in settings
+        ", ".join(_phrase(path, settings[path], paths) for path in some)
+        or ("all runs" if len(variants) == 1 else "the plain one")
+        for settings, some in zip(variants, differences, strict=True)
     ]
 
 
@@ -48,23 +81,22 @@ def _natural(label: str) -> list[Any]:
     return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", label))]
 
 
-def rows_of(runs: Sequence[Results]) -> list[list[Any]]:
+def rows_of(records: Sequence[Record]) -> list[list[Any]]:
     variants = defaultdict(list)
-    for results in runs:
-        variants[json.dumps(_settings(results), sort_keys=True)].append(results)
-    labels = _labels([_settings(own[0]) for own in variants.values()])
+    for record in records:
+        variants[frozenset(_settings(record).items())].append(record)
+    titles = _titles([_settings(runs[0]) for runs in variants.values()])
     rows: list[list[Any]] = []
-    for label, own in zip(labels, variants.values(), strict=True):
-        scores = [results["accuracy"] for results in own]
-        tests = [results["test"]["accuracy"] for results in own if "test" in results]
-        seconds = statistics.mean(sum(results["seconds"].values()) for results in own)
+    for title, runs in zip(titles, variants.values(), strict=True):
+        scores = [run.accuracy for run in runs]
+        tests = [run.test.accuracy for run in runs if run.test]
         rows.append(
             [
-                *(label, len(own), round(statistics.mean(scores), 2)),
-                round(statistics.stdev(scores), 2) if len(own) > 1 else None,
+                *(title, len(runs), round(statistics.mean(scores), 2)),
+                round(statistics.stdev(scores), 2) if len(runs) > 1 else None,
                 round(statistics.mean(tests), 2) if tests else None,
-                round(seconds, 1),
-                "; ".join(own[0]["caveats"]),
+                round(statistics.mean(sum(run.seconds.values()) for run in runs), 1),
+                "; ".join(dict.fromkeys(caveat for run in runs for caveat in run.caveats)),
             ]
         )
     rows.sort(key=lambda row: _natural(row[0]))
@@ -74,31 +106,32 @@ def rows_of(runs: Sequence[Results]) -> list[list[Any]]:
     return rows
 
 
+def _plot(rows: list[list[Any]], records: Sequence[Record]) -> str:
+    caveats = dict.fromkeys(caveat for record in records for caveat in record.caveats)
+    title = ["Accuracy (%): mean ± deviation over seeds", *caveats]
+    title += ["the highest is optimistic: chosen on the folds that score it"] * (len(rows) > 1)
+    bars = [(mean, mean - (spread or 0), mean + (spread or 0)) for _, _, mean, spread, *_ in rows]
+    return charts.bars("\n".join(title), [row[0] for row in rows], {"": bars})
+
+
 def summarize(folders: Sequence[Path], out: Path | None) -> str:
-    """Over all runs in or below these folders. Writes summary.csv and summary.svg into `out`."""
+    """Over all runs in or below these folders. Writes summary.csv, .svg and .tex into `out`."""
     paths = sorted({path.resolve() for folder in folders for path in folder.rglob(RESULTS)})
     failed = sorted(path for folder in folders for path in folder.glob(f"*/{ERROR}"))
     lines = [f"Failed: {path.parent.name} (see its {ERROR})" for path in failed]
-    runs = []
+    records = []
     for path in paths:
         try:
-            runs.append(read_results(path))
+            records.append(read_record(path))
         except UserError as error:
             lines.append(f"Left out: {error}")
-    if not runs:
+    if not records:
         raise UserError("\n".join([f"No finished runs in {listing(folders)}.", *lines]))
-    rows = rows_of(runs)
+    rows = rows_of(records)
+    used = [n for n in range(len(_COLUMNS)) if any(row[n] not in (None, "") for row in rows)]
+    header, *shown = ([row[n] for n in used] for row in (_COLUMNS, *rows))
     if out:
         files.write_csv(out / "summary.csv", [_COLUMNS, *rows])
-        caveats = dict.fromkeys(caveat for results in runs for caveat in results["caveats"])
-        title = ["Accuracy (%): mean ± deviation over seeds", *caveats]
-        title += ["the highest is optimistic: chosen on the folds that score it"] * (len(rows) > 1)
-        spans = [
-            (mean, mean - (spread or 0), mean + (spread or 0)) for _, _, mean, spread, *_ in rows
-        ]
-        files.write(
-            out / "summary.svg", charts.bars("\n".join(title), [r[0] for r in rows], {"": spans})
-        )
-    used = [n for n in range(len(_COLUMNS)) if any(row[n] not in (None, "") for row in rows)]
-    shown = [[row[n] for n in used] for row in (_COLUMNS, *rows)]
-    return "\n".join([text.table(shown[0], shown[1:]), *lines])
+        files.write(out / "summary.svg", _plot(rows, records))
+        files.write(out / "summary.tex", text.latex_table(header, shown))
+    return "\n".join([text.table(header, shown), *map(text.cell_text, lines)])

@@ -1,82 +1,96 @@
-"""Results for the terminal."""
+"""Results as tables and lines of text."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ascgpu.evaluation.results import Results
+from ascgpu.report.record import Record, Scores
+
+Table = tuple[list[str], list[list[object]]]  # a header, and rows
+
+
+def cell_text(cell: object) -> str:
+    text = "" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell)
+    return "".join(c if c.isprintable() else " " for c in text)
 
 
 def table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> str:
     """Markdown that also reads well as plain text: the first column left, the rest right."""
-
-    def shown(cell: object) -> str:
-        text = "" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell)
-        return "".join(c if c.isprintable() else " " for c in text).replace("|", "\\|")
-
-    cells = [[shown(cell) for cell in row] for row in (header, *rows)]
+    cells = [[cell_text(cell).replace("|", "\\|") for cell in row] for row in (header, *rows)]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
     lines = [[row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+_LATEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+    | {"[": "{[}", "]": "{]}", "*": "{*}"}  # after a row's end, these would be its options
+)
+
+
+def latex_table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> str:
+    """A `tabular` that needs no package."""
+    kinds = ["l" if any(isinstance(row[n], str) for row in rows) else "r" for n in range(len(header))]
+    top, *body = (
+        " & ".join(cell_text(cell).translate(_LATEX) for cell in row) + r" \\"
+        for row in (header, *rows)
+    )
+    begin, rule = rf"\begin{{tabular}}{{{''.join(kinds)}}}", r"\hline"
+    return "\n".join([begin, rule, top, rule, *body, rule, r"\end{tabular}", ""])
+
+
 def span(ends: Sequence[float]) -> str:
     return f"{ends[0]:.1f} to {ends[1]:.1f}"
 
 
-def weights_of(details: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+def _weights_of(details: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
     """Every fusion weight in a model's details, by the name of its part."""
     for name, member in details.get("members", {}).items():
-        yield from weights_of(member, f"{prefix}{name}/")
+        yield from _weights_of(member, f"{prefix}{name}/")
         if "weights" in details:
             yield prefix + name, details["weights"][name]
 
 
-def mean_weights(results: Results) -> dict[str, float]:
-    folds = [dict(weights_of(fold)) for fold in results["folds"]]
+def mean_weights(record: Record) -> dict[str, float]:
+    folds = [dict(_weights_of(fold.details)) for fold in record.folds]
     by_name = {name: [fold[name] for fold in folds if name in fold] for name in folds[0]}
-    return {name: sum(own) / len(own) for name, own in by_name.items()}
+    return {name: sum(weights) / len(weights) for name, weights in by_name.items()}
 
 
-Table = tuple[list[str], list[list[object]]]
+def class_table(record: Record) -> Table:
+    columns: dict[str, dict[str, Any]] = {
+        "Recall %": dict.fromkeys(record.classes, "not tested") | record.recall,
+        "95% interval": {name: span(ends) for name, ends in record.intervals.recall.items()},
+        "Precision %": record.precision,
+        "F1 %": record.f1,
+    }
+    if any(count > 1 for fold in record.folds for count in fold.clusters.values()):
+        columns["Clusters by fold"] = {
+            name: " ".join(str(fold.clusters.get(name, "-")) for fold in record.folds)
+            for name in record.classes
+        }
+    if record.test:
+        columns["Test set %"] = record.test.recall
+    rows = [[name, *(column.get(name) for column in columns.values())] for name in record.classes]
+    return ["Class", *columns], rows
 
 
-def class_table(results: Results) -> Table:
-    header = ["Class", "Recall %", "95% interval"]
-    recall, intervals = results["recall"], results["intervals"]["recall"]
-    rows: list[list[object]] = [
-        [name, recall[name], span(intervals[name])] if name in recall else [name, "untestable", ""]
-        for name in results["classes"]
-    ]
-    if any(count > 1 for fold in results["folds"] for count in fold["clusters"].values()):
-        header.append("Clusters by fold")
-        for row in rows:
-            row.append(
-                " ".join(str(fold["clusters"].get(row[0], "-")) for fold in results["folds"])
-            )
-    if "test" in results:
-        header.append("Test set %")
-        rows = [[*row, results["test"]["recall"].get(row[0])] for row in rows]
-    return header, rows
-
-
-def other_tables(results: Results) -> list[Table]:
-    """By branch or stage, and by device or city, where a run has those."""
+def other_tables(record: Record) -> list[Table]:
+    """By branch, stage or view, and by device or city, where a run has those."""
     tables: list[Table] = []
-    weights = {name: f"{weight:.2f}" for name, weight in mean_weights(results).items()}
-    if parts := results["parts"]:
-        rows = [[n, own["accuracy"], own["deviation"], weights.get(n)] for n, own in parts.items()]
-        tables.append((["Part", "Accuracy %", "± over folds", "Weight"], rows))
-    for tag, values in results["by"].items():
+    if record.parts:
+        weights = {name: f"{weight:.2f}" for name, weight in mean_weights(record).items()}
+        rows: list[list[object]] = [
+            [name, part["accuracy"], part["deviation"], *[weights.get(name)] * bool(weights)]
+            for name, part in record.parts.items()
+        ]
+        tables.append((["Part", "Accuracy %", "± over folds", *["Weight"] * bool(weights)], rows))
+    for tag, subsets in record.by.items():
         rows = [
-            [
-                name,
-                own["accuracy"],
-                f"{own['log_loss']:.3f}",
-                own["clips"],
-                "yes" if own["seen"] else "no",
-            ]
-            for name, own in values.items()
+            [name, s["accuracy"], f"{s['log_loss']:.3f}", s["clips"], "yes" if s["seen"] else "no"]
+            for name, s in subsets.items()
         ]
         tables.append(
             ([tag.capitalize(), "Accuracy %", "Log loss", "Clips", "Seen in training"], rows)
@@ -84,28 +98,44 @@ def other_tables(results: Results) -> list[Table]:
     return tables
 
 
-def caveat(results: Results) -> str:
-    return f" [{'; '.join(results['caveats'])}]" if results["caveats"] else ""
+def caveat(record: Record) -> str:
+    return f" [{'; '.join(record.caveats)}]" if record.caveats else ""
 
 
-def headlines(results: Results) -> list[str]:
-    scores = {"Accuracy": results} | ({"Test set": results["test"]} if "test" in results else {})
+def unshared(scores: Scores) -> str:
+    """To follow an accuracy that is inflated by recordings which training also had."""
+    if not scores.unshared:
+        return ""
+    if scores.unshared.accuracy is None:
+        return "; every clip shares a recording or a copy with training"
+    return (
+        f"; {scores.unshared.accuracy:.1f}% on the {scores.unshared.clips} clips that share "
+        "nothing with training"
+    )
+
+
+def headlines(record: Record) -> list[str]:
+    parts = {"Accuracy": record} | ({"Test set": record.test} if record.test else {})
     return [
-        f"{name}: {own['accuracy']:.1f}% (95% interval {span(own['intervals']['bootstrap'])}), "
-        f"log loss {own['log_loss']:.3f}{caveat(results)}"
-        for name, own in scores.items()
+        f"{name}: {scores.accuracy:.1f}% (95% interval {span(scores.intervals.bootstrap)}), "
+        f"log loss {scores.log_loss:.3f}{unshared(scores)}{caveat(record)}"
+        for name, scores in parts.items()
     ]
 
 
-def remarks(results: Results) -> list[str]:
-    split, count = results["split"], len(results["folds"])
-    how = f"Folds: {count}, " + ("the data's own." if split["folds"] == "own" else "generated.")
-    if split["grouped_by"]:
-        how += f" Groups: {split['groups']}, from {' and '.join(split['grouped_by'])}."
+def remarks(record: Record) -> list[str]:
+    origin, grouped_by = record.split["folds"], record.split["grouped_by"]
+    how = {
+        "own": f"Folds: {len(record.folds)}, the data's own.",
+        "generated": f"Folds: {len(record.folds)}, generated.",
+        "none": "A trained model was scored on all of these clips.",
+    }[origin]
+    if grouped_by:
+        how += f" Groups: {record.split['groups']}, from {' and '.join(grouped_by)}."
     pooled = ["Some folds lack classes, so recall is pooled over all folds."]
-    return [how, *results["notes"], *pooled * results["recall_pooled"]]
+    return [how, *record.notes, *pooled * record.recall_pooled]
 
 
-def overview(results: Results) -> str:
-    tables = [table(*own) for own in (class_table(results), *other_tables(results))]
-    return "\n\n".join([*tables, "\n".join([*remarks(results), *headlines(results)])])
+def overview(record: Record) -> str:
+    tables = [table(*parts) for parts in (class_table(record), *other_tables(record))]
+    return "\n\n".join([*tables, "\n".join(map(cell_text, [*remarks(record), *headlines(record)]))])

@@ -1,25 +1,39 @@
-"""Progress and notes. They go to standard error, so that standard output holds results alone."""
+"""Progress and notes go to the logger `ascgpu`. Commands show them on standard error."""
 
+import logging
 import sys
-import time
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import Any
+
+log = logging.getLogger("ascgpu")
+
+
+def printable(text: object, keep: str = "") -> str:
+    """With a space for each control character, which a terminal might obey, but those to `keep`."""
+    return "".join(
+        " " if (c < " " or "\x7f" <= c < "\xa0" or "\udc80" <= c < "\udca0") and c not in keep else c
+        for c in str(text)
+    )
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    """To standard error, so that standard output holds results alone."""
+    if sys.stderr is not None:
+        print(printable(message, keep="\n"), file=sys.stderr, flush=True)
 
 
-class Stopwatch:
-    """Seconds by stage. Time in an inner stage is not counted in the outer one."""
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
 
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = defaultdict(float)
 
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        start, counted = time.perf_counter(), sum(self.seconds.values())
-        yield
-        inner = sum(self.seconds.values()) - counted
-        self.seconds[name] += time.perf_counter() - start - inner
+def show_progress() -> None:
+    log.handlers, log.propagate = [_Console()], False
+    log.setLevel(logging.INFO)
+
+
+def progress_bar(total: int, title: str) -> Any:
+    """Shown on a terminal, if progress is logged."""
+    from tqdm import tqdm
+
+    hidden = None if log.isEnabledFor(logging.INFO) else True
+    return tqdm(total=total, desc=title, unit="file", disable=hidden, leave=False)

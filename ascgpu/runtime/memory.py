@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,21 +35,21 @@ class Budget:
         return size * LARGE_ARRAYS <= limit
 
 
-_budgets = [Budget()]
+_budget = ContextVar("budget", default=Budget())  # noqa: B039 (it is frozen)
 
 
 @contextmanager
 def limited_to(budget: Budget) -> Iterator[None]:
-    _budgets.append(budget)
+    token = _budget.set(budget)
     try:
         yield
     finally:
-        _budgets.pop()
+        _budget.reset(token)
 
 
 def fits(size: int, device: torch.device) -> bool:
     """Whether an array of `size` bytes is within the budget there."""
-    return _budgets[-1].fits(size, device)
+    return _budget.get().fits(size, device)
 
 
 def allocate(shape: tuple[int, ...], device: torch.device) -> Tensor:
@@ -58,7 +59,7 @@ def allocate(shape: tuple[int, ...], device: torch.device) -> Tensor:
         return torch.empty(shape, dtype=torch.float32, device=device)
     if fits(size, torch.device("cpu")):
         return torch.from_numpy(np.empty(shape, np.float32))  # NumPy asks for huge pages
-    folder = _budgets[-1].spill_dir or Path(tempfile.gettempdir())
+    folder = _budget.get().spill_dir or Path(tempfile.gettempdir())
     require_space(folder, size)
     with tempfile.TemporaryFile(dir=folder) as file:
         if hasattr(os, "posix_fallocate"):  # else a disk that fills later kills the process

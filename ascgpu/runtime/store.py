@@ -1,7 +1,10 @@
 """The cache on disk: checksummed entries of named arrays, safe to share between runs."""
 
 import json
+import os
 import shutil
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,7 +15,8 @@ import platformdirs
 import safetensors.numpy
 import xxhash
 
-from ascgpu.core import files
+from ascgpu.core import files, kinds
+from ascgpu.runtime.console import log
 
 Entry = dict[str, np.ndarray]
 
@@ -41,9 +45,18 @@ def code_digest(*places: str) -> str:
     return digest([file_digest(path) for path in sources if path.is_file()])
 
 
-@dataclass(frozen=True)
+def plugin_digest(settings: Any) -> str | None:
+    """A key for the users' code behind these settings. None if that code is in no file."""
+    paths = kinds.plugin_files(settings)
+    return None if paths is None else digest([file_digest(Path(path)) for path in paths])
+
+
+@dataclass
 class Store:
+    """The cache only saves time: where it cannot be written, it is still read."""
+
     root: Path
+    writable: bool = True
 
     @staticmethod
     def at(cache_dir: str | Path | None) -> "Store":
@@ -60,7 +73,7 @@ class Store:
         """None if the entry is absent or damaged."""
         try:
             content = self.path(section, key).read_bytes()
-        except FileNotFoundError:
+        except OSError:
             return None
         body = content[16:]
         return (
@@ -69,7 +82,25 @@ class Store:
 
     def put(self, section: str, key: str, entry: Entry) -> None:
         body = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in entry.items()})
-        files.write(self.path(section, key), xxhash.xxh3_128_digest(body) + body)
+        self.write(self.path(section, key), [xxhash.xxh3_128_digest(body), body])
+
+    def write(self, path: Path, parts: Iterable[bytes | memoryview]) -> None:
+        if not self.writable:
+            return
+        try:
+            with files.atomic(path) as partial, partial.open("wb") as file:
+                file.writelines(parts)
+        except OSError as error:
+            self.writable = False
+            log.warning(f"Nothing more is cached in {self.root}: {error.strerror}.")
+
+    def remove(self, section: str, key: str) -> None:
+        with suppress(OSError):
+            self.path(section, key).unlink()
+
+    def can_write(self) -> bool:
+        existing = next(folder for folder in (self.root, *self.root.parents) if folder.exists())
+        return self.writable and existing.is_dir() and os.access(existing, os.W_OK)
 
     def size(self, section: str) -> int:
         return sum(p.stat().st_size for p in self.folder(section).rglob("*") if p.is_file())

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from ascgpu.core.frames import Frames
-from ascgpu.core.kinds import Checked
+from ascgpu.core.settings import INSTANCE, Settings, described
 from ascgpu.data.splits import Fold, grouped_folds
 from ascgpu.features.base import Input
-from ascgpu.runtime.console import Stopwatch
-from ascgpu.runtime.store import Store
+from ascgpu.systems import models
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+    from ascgpu.core.frames import Frames
 
 Details = dict[str, Any]  # plain values for results.json and the report
-Verdicts = dict[str, tuple[np.ndarray, np.ndarray]]  # a part's name: true and predicted labels
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Clips:
     inputs: dict[Input, Frames]
     names: np.ndarray  # [N]
     contents: np.ndarray  # [N] digests of what the inputs were computed from
+
+    @staticmethod
+    def unnamed(inputs: dict[Input, Frames]) -> Clips:
+        blank = np.full(len(next(iter(inputs.values()))), "")
+        return Clips(inputs, blank, blank)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -45,29 +52,27 @@ class Task:
 
     clips: Clips
     labels: np.ndarray  # [N] indices into `classes`
-    groups: np.ndarray  # [N]
+    groups: np.ndarray  # [N] equal for clips of one recording
     classes: tuple[str, ...]
     seed: int
     device: torch.device
-    store: Store | None = None
-    watch: Stopwatch = field(default_factory=Stopwatch)
-    # Only a system that declares itself optimistic is given these two:
-    peek: Task | None = None  # the fold's test clips
-    fold_details: tuple[Details, ...] = ()  # for the final model, what each fold found
 
-    def select(self, indices: np.ndarray) -> Task:
-        clips, labels, groups = (
-            self.clips.select(indices),
-            self.labels[indices],
-            self.groups[indices],
-        )
-        return replace(self, clips=clips, labels=labels, groups=groups)
+    def select(self, indices: np.ndarray) -> Self:
+        labels, groups = self.labels[indices], self.groups[indices]
+        return replace(self, clips=self.clips.select(indices), labels=labels, groups=groups)
+
+    def throughout(self, change: Callable[[Task], Task]) -> Task:
+        """Apply a change to every set of clips that the task holds."""
+        return change(self)
 
     def relabel(self, mapping: np.ndarray, classes: tuple[str, ...]) -> Task:
         """Send label i to `mapping[i]`, and drop the clips for which that is negative."""
-        kept = self.select(np.flatnonzero(mapping[self.labels] >= 0))
-        peek = self.peek.relabel(mapping, classes) if self.peek else None
-        return replace(kept, labels=mapping[kept.labels], classes=classes, peek=peek)
+
+        def change(task: Task) -> Task:
+            kept = task.select(np.flatnonzero(mapping[task.labels] >= 0))
+            return replace(kept, labels=mapping[kept.labels], classes=classes)
+
+        return self.throughout(change)
 
     def among(self, members: np.ndarray) -> Task:
         """Only the clips of these classes, numbered in this order."""
@@ -81,7 +86,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Setting:
+class DataFacts:
     """What a system may adapt itself to, before any feature is computed."""
 
     input: str  # audio, logmel or features
@@ -91,8 +96,16 @@ class Setting:
 
 
 @dataclass(frozen=True)
+class Part:
+    """What a branch, stage or view of a model decides alone."""
+
+    scores: Tensor  # [clips, its classes]
+    labels: np.ndarray  # [the model's classes] each one's place among the part's
+
+
+@dataclass(frozen=True)
 class Model:
-    """A fitted system: tensors and settings. All but `details` is saved."""
+    """A fitted system: tensors, torch modules and settings. All but `details` is saved."""
 
     details: Details = field(default_factory=dict, compare=False, kw_only=True)
 
@@ -100,13 +113,25 @@ class Model:
         """Finite [clips, classes]; the highest wins."""
         raise NotImplementedError
 
-    def verdicts(self, clips: Clips, labels: np.ndarray) -> Verdicts:
-        """What the model's parts decide alone, for the results."""
-        return {}
+    def score_parts(self, clips: Clips) -> tuple[Tensor, dict[str, Part]]:
+        """The scores, and on the way those of its parts, which the results list by name."""
+        return self.score(clips), {}
+
+    def embed(self, clips: Clips) -> Tensor | None:
+        """[clips, values], if the model has a better vector than its features' statistics."""
+        return None
+
+
+@dataclass(frozen=True)
+class Composite(Model):
+    """A model that defines `score_parts` in place of `score`."""
+
+    def score(self, clips: Clips) -> Tensor:
+        return self.score_parts(clips)[0]
 
 
 @dataclass(frozen=True, kw_only=True)
-class System(Checked):
+class System(Settings):
     """A way to train a classifier: settings only."""
 
     @property
@@ -118,7 +143,7 @@ class System(Checked):
         """Whether it learns from test clips, as a paper's protocol may."""
         return False
 
-    def suited_to(self, setting: Setting) -> System:
+    def suited_to(self, data: DataFacts) -> System:
         """The system to use on such data. Raises `UserError` if there is none."""
         return self
 
@@ -128,47 +153,7 @@ class System(Checked):
 
     def fit_with_held_out(self, task: Task, folds: list[Fold]) -> tuple[Model, Tensor]:
         """Also score each fold's test clips, in turn, by a model that did not see them."""
-        honest = replace(task, peek=None, fold_details=())
-        scores = [fit(self, honest.select(f.train)).score(task.clips.select(f.test)) for f in folds]
-        return self.fit(task), torch.cat(scores)
+        return models.fitting.fit_with_held_out(self, task, folds)
 
 
-@dataclass(frozen=True)
-class OnlyClass(Model):
-    zero: Tensor  # [1]
-
-    def score(self, clips: Clips) -> Tensor:
-        return self.zero.expand(len(clips), 1)
-
-
-@dataclass(frozen=True)
-class SomeClasses(Model):
-    """A model that knows only some of the classes. The others never win."""
-
-    model: Model
-    known: tuple[int, ...]
-    classes: int
-
-    def score(self, clips: Clips) -> Tensor:
-        scores = self.model.score(clips)
-        low, high = scores.aminmax(dim=1, keepdim=True)
-        padded = (2 * low - high - 1).repeat(1, self.classes)
-        padded[:, list(self.known)] = scores
-        return padded
-
-    def verdicts(self, clips: Clips, labels: np.ndarray) -> Verdicts:
-        return self.model.verdicts(clips, np.searchsorted(self.known, labels))
-
-
-def fit(system: System, task: Task) -> Model:
-    """Fit to any task, also one that lacks classes or has a single one."""
-    known = np.unique(task.labels)
-    if len(known) == len(task.classes) > 1:
-        return system.fit(task)
-    lone = OnlyClass(torch.zeros(1, device=task.device))
-    model = system.fit(task.among(known)) if len(known) > 1 else lone
-    return SomeClasses(model, tuple(known.tolist()), len(task.classes), details=model.details)
-
-
-def decide(scores: Tensor) -> np.ndarray:
-    return scores.argmax(1).cpu().numpy()
+AnySystem = Annotated[System, INSTANCE, described("a system, such as svm")]

@@ -1,26 +1,26 @@
-"""The thesis's step: splitting each class into subclasses by k-means."""
+"""The thesis's step: rules for splitting each class into subclasses by k-means."""
 
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from ascgpu.core.errors import UserError, listing
-from ascgpu.core.frames import Frames
-from ascgpu.core.kinds import Checked
-from ascgpu.runtime.store import Entry
-from ascgpu.solvers.kmeans import Clustering, kmeans
-from ascgpu.solvers.validity import calinski_harabasz, davies_bouldin
+from ascgpu.core.settings import Count, FoldCount, Iterations, Settings, described
+
+ClassCount = Annotated[
+    tuple[str, Count] | tuple[str, Count, Count],
+    described('["class", count] or ["class", count, components]'),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Clusters(Checked):
-    unit: str = "frame"  # or clip: cluster the clips' mean frames
+class Clusters(Settings):
+    unit: Literal["frame", "clip"] = "frame"  # clip: cluster the clips' mean frames
     scaled: bool = True  # measure distances on standardised values
-    decision: str = "best"  # or mixture: combine a class's subclasses in every frame
-    restarts: int = 5
-    iterations: int = 100
+    decision: Literal["best", "mixture"] = "best"  # mixture: combine subclasses in every frame
+    restarts: Count = 5
+    iterations: Iterations = 100
 
     def require_known(self, classes: tuple[str, ...]) -> None:
         """Raise if the settings name a class that does not exist."""
@@ -32,37 +32,10 @@ class Clusters(Checked):
     def components(self, classes: tuple[str, ...], default: int) -> np.ndarray:
         return np.full(len(classes), default)
 
-    def badness(self, clustering: Clustering) -> Tensor:
-        """[classes, S]; the lowest wins, and an infinite one never does."""
-        return torch.zeros_like(clustering.inertia)
-
-    def search(
-        self, points: Frames, classes: tuple[str, ...], seed: int, device: torch.device
-    ) -> Entry:
-        """Each class's chosen centres [classes, K, D] and count, and both indices by candidate."""
-        counts = self.candidates(classes)
-        found = kmeans(
-            points,
-            counts,
-            restarts=self.restarts,
-            iterations=self.iterations,
-            seed=seed,
-            device=device,
-        )
-        badness, best = self.badness(found).min(1)
-        at = torch.arange(len(classes), device=device), best
-        chosen = {
-            "centres": found.centres[at],
-            "counts": found.counts[at].where(badness.isfinite(), 1),
-            "ch": calinski_harabasz(found),
-            "db": davies_bouldin(found),
-        }
-        return {name: values.cpu().numpy() for name, values in chosen.items()}
-
 
 @dataclass(frozen=True, kw_only=True)
 class Fixed(Clusters):
-    k: int = 2
+    k: Count = 2
 
     def candidates(self, classes: tuple[str, ...]) -> np.ndarray:
         return np.full((len(classes), 1), self.k)
@@ -70,9 +43,7 @@ class Fixed(Clusters):
 
 @dataclass(frozen=True, kw_only=True)
 class Manual(Clusters):
-    """Entries are (class, count) or (class, count, components). A class left out has one."""
-
-    counts: tuple[tuple, ...]
+    counts: tuple[ClassCount, ...] = ()  # a class that is left out has one cluster
     optimistic: bool = False  # the counts were chosen on the folds that score them
 
     def require_known(self, classes: tuple[str, ...]) -> None:
@@ -87,15 +58,15 @@ class Manual(Clusters):
         return np.array([[given.get(name, 1)] for name in classes])
 
     def components(self, classes: tuple[str, ...], default: int) -> np.ndarray:
-        given = {entry[0]: entry[2] for entry in self.counts if len(entry) > 2}
+        given = {entry[0]: entry[-1] for entry in self.counts if len(entry) > 2}
         return np.array([given.get(name, default) for name in classes])
 
 
 @dataclass(frozen=True, kw_only=True)
 class Auto(Clusters):
-    index: str = "db"
-    k_min: int = 2
-    k_max: int = 10
+    index: Literal["ch", "db"] = "db"  # Calinski-Harabasz or Davies-Bouldin
+    k_min: FoldCount = 2
+    k_max: FoldCount = 10
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -104,6 +75,3 @@ class Auto(Clusters):
 
     def candidates(self, classes: tuple[str, ...]) -> np.ndarray:
         return np.tile(np.arange(self.k_min, self.k_max + 1), (len(classes), 1))
-
-    def badness(self, clustering: Clustering) -> Tensor:
-        return davies_bouldin(clustering) if self.index == "db" else -calinski_harabasz(clustering)

@@ -13,10 +13,10 @@ from ascgpu.features.base import Pooled
 from ascgpu.features.logmel import LogMel
 from ascgpu.solvers.linear import squared_distances
 from ascgpu.systems.base import Clips, Task
-from ascgpu.systems.scaling import Scaling
+from ascgpu.systems.models.scaling import Scaling
 
-# The default MFCC's own bands, so they cost next to nothing. Cepstra take white noise for rain.
-WATCHED = Pooled(LogMel(scale="htk", squared=True, floor=1e-6))
+# The default MFCC's fold bands, so they cost next to nothing. Cepstra take white noise for rain.
+BAND_PROFILE = Pooled(LogMel(scale="htk", squared=True, floor=1e-6))
 
 _MOST_KEPT = 2000
 _MARGIN = 1.5
@@ -47,14 +47,14 @@ class Familiarity:
     def of(task: Task) -> Familiarity:
         """The limits are well past how far training clips lie from the other recordings."""
         kept = np.sort(np.random.default_rng(0).permutation(len(task.labels))[:_MOST_KEPT])
-        profiles = _profile(task.clips[WATCHED].select(kept).gather())
+        profiles = _profile(task.clips[BAND_PROFILE].select(kept).gather())
         scaling = Scaling.of(profiles, task.device)
         known = scaling(profiles)
         folds = np.unique(task.groups[kept], return_inverse=True)[1] % 20
         held = [torch.as_tensor(folds == fold, device=task.device) for fold in np.unique(folds)]
-        usual = [_distances(known[own], known[~own] if len(held) > 1 else known) for own in held]
+        usual = [_distances(known[fold], known[~fold] if len(held) > 1 else known) for fold in held]
         limits = _MARGIN * torch.cat(usual).quantile(0.99, 0)
-        return Familiarity(WATCHED, scaling, known, limits.maximum(known.new_tensor(_LEAST_LIMITS)))
+        return Familiarity(BAND_PROFILE, scaling, known, limits.maximum(known.new_tensor(_LEAST_LIMITS)))
 
     def strangeness(self, clips: Clips) -> Tensor:
         """[clips]; above 1 is unfamiliar."""

@@ -31,7 +31,7 @@ class Calibration:
         """The one that best explains held-out scores [N, C]."""
         if not len(labels):
             return Calibration()
-        truth, found = torch.from_numpy(labels), {}
+        truth, losses = torch.from_numpy(labels), {}
         for power in _POWERS:
             behind = _behind(torch.from_numpy(scores), power)
             # A wild clip would otherwise flatten everyone's probabilities.
@@ -40,8 +40,8 @@ class Calibration:
             weights, _ = fit_fusion(-behind[None], truth, ridge=0.02 / len(labels), offsets=False)
             factor = max(float(weights[0]), 1e-6 / max(float(behind.max()), 1e-6))
             loss = torch.nn.functional.cross_entropy(-factor * behind, truth)
-            found[Calibration(factor, power)] = float(loss)
-        return min(found, key=found.__getitem__)
+            losses[Calibration(factor, power)] = float(loss)
+        return min(losses, key=losses.__getitem__)
 
     def __call__(self, scores: Tensor | np.ndarray) -> np.ndarray:
         behind = _behind(torch.as_tensor(scores, device="cpu"), self.power)

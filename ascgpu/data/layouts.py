@@ -1,0 +1,153 @@
+"""The layouts in which labelled recordings come, and reading one into a corpus."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+from ascgpu.core.errors import UserError
+from ascgpu.core.settings import Text, number, whole
+from ascgpu.data import dcase, groups, public
+from ascgpu.data.corpus import Corpus, without_repeats
+from ascgpu.data.folder import read_folder
+from ascgpu.data.settings import DataSettings
+from ascgpu.data.table import NAMES, read_table
+from ascgpu.runtime.store import Store
+
+
+def _existing(setting: str, text: str) -> Path:
+    path = Path(text).expanduser()
+    if not path.exists():
+        raise UserError(f"{setting}={text} does not exist.")
+    return path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout(DataSettings):
+    def listed(self, store: Store) -> Corpus:
+        """The clips, as the layout itself lists them."""
+        raise NotImplementedError
+
+    def test_set(self, path: str) -> "OnDisk":
+        """A separate test set is read as what it is, whatever the training data's layout."""
+        return layout_of(_existing("data.test", path))(path=path, input=self.input)
+
+    def completed(self, corpus: Corpus, store: Store) -> Corpus:
+        """With the groups that these settings state, and with the separate test set."""
+        corpus = groups.stated(corpus, self.pattern, self.group_level)
+        if self.test:
+            listed = self.test_set(self.test).listed(store)
+            held_out = [replace(c, held_out=True, tests=()) for c in without_repeats(listed.clips)]
+            test = groups.stated(replace(listed, clips=held_out), self.pattern, self.group_level)
+            corpus = replace(
+                corpus, clips=corpus.clips + test.clips, notes=corpus.notes + test.notes
+            )
+        return replace(corpus, settings=self)
+
+    def read(self, store: Store) -> Corpus:
+        corpus = self.listed(store)
+        return self.completed(replace(corpus, clips=without_repeats(corpus.clips)), store)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lists(Layout):
+    """Paths or arrays with their labels, as given in Python."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demo(Layout):
+    """Synthetic binaural scenes, made on first use."""
+
+    locations: Annotated[int, whole(1, 512)] = 5  # for each scene
+    clips: Annotated[int, whole(1, 512)] = 4  # for each location
+    seconds: Annotated[float, number(0.1, 600)] = 4.0
+    is_synthetic = True
+
+    def listed(self, store: Store) -> Corpus:
+        from ascgpu.data import demo
+
+        folder = demo.ensure(store.folder("demo"), self.locations, self.clips, self.seconds)
+        return read_folder(folder, self.input)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnDisk(Layout):
+    path: Text
+
+    @property
+    def place(self) -> Path:
+        return _existing("data.path", self.path)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Folder(OnDisk):
+    """One subfolder a class."""
+
+    def listed(self, store: Store) -> Corpus:
+        return read_folder(self.place, self.input)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table(OnDisk):
+    """A CSV file with the columns path and label, and perhaps group and fold."""
+
+    root: Text | None = None  # where its paths start; None: the table's folder
+    path_column: Text | None = None  # None: found by the usual names
+    label_column: Text | None = None
+    group_column: Text | None = None
+    fold_column: Text | None = None
+
+    def listed(self, store: Store) -> Corpus:
+        root = _existing("data.root", self.root) if self.root else None
+        return read_table(self.place, root, {role: getattr(self, f"{role}_column") for role in NAMES})
+
+    def test_set(self, path: str) -> OnDisk:
+        if isinstance(layout := super().test_set(path), Table):
+            return replace(self, path=path, group_column=None, fold_column=None)
+        return layout
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dcase(OnDisk):
+    """meta.txt or meta.csv, with folds in evaluation_setup/."""
+
+    folder_ending: str = ""  # picks the set, if `path` holds several
+    skip_error_spans: bool = False  # leave out what error.txt lists
+
+    def listed(self, store: Store) -> Corpus:
+        return dcase.read_dcase(dcase.locate(self.place, self.folder_ending), self.skip_error_spans)
+
+    def test_set(self, path: str) -> OnDisk:
+        if path != "evaluation":
+            return super().test_set(path)
+        root = dcase.locate(self.place, self.folder_ending).resolve()
+        beside = root.with_name(root.name.replace("development", "evaluation"))
+        if beside == root or not beside.is_dir():
+            raise UserError(f"No evaluation set lies beside {root}. Give data.test its path.")
+        return Dcase(path=str(beside))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Esc50(OnDisk):
+    """meta/esc50.csv and audio/."""
+
+    def listed(self, store: Store) -> Corpus:
+        return public.read_esc50(self.place)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UrbanSound8k(OnDisk):
+    """metadata/UrbanSound8K.csv and audio/fold*/."""
+
+    def listed(self, store: Store) -> Corpus:
+        return public.read_urbansound8k(self.place)
+
+
+def layout_of(path: Path) -> type[OnDisk]:
+    """The layout that a path shows."""
+    if not path.is_dir():
+        return Table
+    folders = [path, *filter(Path.is_dir, path.iterdir())]
+    for layout, table in (Esc50, "meta/esc50.csv"), (UrbanSound8k, "metadata/UrbanSound8K.csv"):
+        if any((folder / table).is_file() for folder in folders):
+            return layout
+    return Dcase if any(map(dcase.is_dcase, folders)) else Folder

@@ -1,0 +1,26 @@
+"""The settings that every layout of data has."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+from ascgpu.core.settings import FoldCount, Settings, Text, number, whole
+
+InputKind = Literal["audio", "logmel", "features"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputSettings(Settings):
+    input: InputKind = "audio"  # the others are .npy files of (frames, values)
+    rate: Annotated[int, whole(2000, 768_000)] | None = None  # None: chosen from the files
+    frame_rate: Annotated[int, whole(1, 100_000)] = 50  # of .npy files
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings(InputSettings):
+    folds: FoldCount | None = None  # None: the data's own, or else 5
+    pattern: Text | None = None  # for file names, with (?P<group>...) or (?P<fold>...)
+    group_level: Annotated[int, whole(0, 64)] | None = None  # the folder depth of the group
+    test: Text | None = None  # a separate test set: a folder, a table, or `evaluation` for TUT's
+    clip_seconds: Annotated[float, number(0.1)] | None = None  # cut longer files into clips
+    on_error: Literal["stop", "skip"] = "stop"
+    is_synthetic: ClassVar[bool] = False

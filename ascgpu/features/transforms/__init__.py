@@ -1,0 +1,11 @@
+"""The arithmetic of the features, on ragged batches. Its modules import torch on first use."""
+
+from typing import TYPE_CHECKING
+
+from ascgpu.core.lazy import submodules_on_demand
+
+if TYPE_CHECKING:
+    from ascgpu.features.transforms import constant_q, filters, short_term, spectrum, views
+
+__all__ = ["constant_q", "filters", "short_term", "spectrum", "views"]
+__getattr__ = submodules_on_demand(__name__)

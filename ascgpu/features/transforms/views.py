@@ -1,0 +1,141 @@
+"""One vector for each clip of a ragged batch of frames."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ascgpu.core.frames import Frames, places_within, upload
+from ascgpu.data import copies
+from ascgpu.features.transforms.filters import row_products
+from ascgpu.features.transforms.spectrum import power, tile_values
+from ascgpu.features.views import Patterns
+from ascgpu.parallel import each
+
+_QUANTILES = np.array([0.05, 0.5, 0.95])
+_MOST_COVARIED = 64
+_PATCH_FRAMES, _PATCH_BANDS, _PATCH_STEP, _MODULATED_BANDS = 32, 16, 11, 60
+_RATE_EDGES = 0, 1, 2, 4, 8, 16, 24, 28, 31, 32  # rising sweeps, then falling ones
+_NEIGHBOURS = (-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1)
+
+
+def of_one_clip(batched: Callable[[Frames], Frames], frames: Any) -> Tensor:
+    return batched(Frames.of(frames if isinstance(frames, Tensor) else torch.tensor(frames)))[0]
+
+
+def _as_rows(vectors: Tensor) -> Frames:
+    return Frames.packed(vectors, np.ones(len(vectors), np.int64))
+
+
+def one_row_each(view: Callable[..., Tensor], clips: Frames, *settings: Any) -> Frames:
+    """`view(clips, *settings)` gives [clips, values]. It gets as many clips as suit the device."""
+    groups = clips.in_groups(tile_values(torch.device("cpu")) // clips.width)
+    return _as_rows(torch.cat([view(group.contiguous(), *settings) for group in groups]))
+
+
+def fingerprints(clips: Frames) -> Frames:
+    clips = clips.contiguous()
+    prints = copies.fingerprints(clips.values.cpu().numpy(), clips.lengths)
+    return _as_rows(upload(prints, clips.values.device))
+
+
+def pooled(clips: Frames) -> Tensor:
+    means = clips.means()
+    centred = clips.centred(means)
+    centred.values.square_()
+    return torch.cat([means, centred.means().sqrt_()], 1)
+
+
+def _sorted(values: Tensor) -> Tensor:
+    """Along the last axis. NumPy's sort is vectorised; torch's, on a CPU, is not."""
+    if not values.is_cpu:
+        return values.sort()[0]
+    lanes = values.contiguous().flatten(0, -2)
+    each(np.ndarray.sort, np.array_split(lanes.numpy(), torch.get_num_threads()))
+    return lanes.view(values.shape)
+
+
+def percentiles(clips: Frames, slopes: bool) -> Tensor:
+    if slopes and clips.width > 1:
+        clips = clips.with_values(clips.values.diff(dim=1))
+    vectors = clips.values.new_empty(len(clips), len(_QUANTILES) * clips.width)
+    for members, dense in clips.padded(math.inf):
+        ranks = np.round(_QUANTILES * (clips.lengths[members, None, None] - 1)).astype(np.int64)
+        picked = _sorted(dense.mT).take_along_dim(upload(ranks, dense.device), 2)
+        vectors[upload(members, dense.device)] = picked.mT.flatten(1)
+    return vectors
+
+
+def _with_bands(clips: Frames, bands: int) -> Frames:
+    if clips.width == bands:
+        return clips
+    return clips.with_values(functional.adaptive_avg_pool1d(clips.values[None], bands)[0])
+
+
+def log_covariance(clips: Frames) -> Tensor:
+    clips = _with_bands(clips, min(_MOST_COVARIED, clips.width)).centred()
+    device, width = clips.values.device, clips.width
+    scatters = torch.empty(len(clips), width, width, dtype=torch.float64, device=device)
+    for members, dense in clips.padded(0):
+        scatters[upload(members, device)] = dense.double().mT @ dense.double()
+    spread, axes = torch.linalg.eigh(scatters / upload(clips.lengths, device)[:, None, None])
+    logarithms = (axes * (spread.clamp(min=0) + 1e-4).log()[:, None]) @ axes.mT
+    rows, columns = torch.triu_indices(width, width, device=device)
+    return (logarithms[:, rows, columns] * torch.where(rows == columns, 1, math.sqrt(2))).float()
+
+
+@lru_cache(8)
+def _across_bands(device: torch.device) -> Tensor:
+    """The tapered Fourier transform of each region of bands: [bands, regions · 9 · 2 parts]."""
+    taper = np.hanning(_PATCH_BANDS + 2)[1:-1]
+    waves = np.fft.rfft(np.diag(taper))  # [bands of a region, 9]
+    firsts = range(0, _MODULATED_BANDS - _PATCH_BANDS + 1, _PATCH_STEP)
+    basis = np.zeros((_MODULATED_BANDS, len(firsts), waves.shape[1]), np.complex64)
+    for region, first in enumerate(firsts):
+        basis[first : first + _PATCH_BANDS, region] = waves
+    return upload(basis.view(np.float32).reshape(_MODULATED_BANDS, -1), device)
+
+
+def modulation(clips: Frames) -> Tensor:
+    clips, device = _with_bands(clips.centred(), _MODULATED_BANDS), clips.values.device
+    counts = 1 + np.maximum(0, clips.lengths - _PATCH_FRAMES) // (_PATCH_FRAMES // 2)
+    owners, places = places_within(counts)
+    times = places[:, None] * (_PATCH_FRAMES // 2) + np.arange(_PATCH_FRAMES)
+    lengths = clips.lengths[owners, None]
+    across = clips.with_values(row_products(clips.values, _across_bands(device)))
+    patches = across.take(clips.starts[owners, None] + np.minimum(times, lengths - 1))
+    if clips.lengths.min() < _PATCH_FRAMES:  # a short clip is filled with zeros
+        patches.masked_fill_(upload(times >= lengths, device)[..., None], 0)
+    patches = torch.view_as_complex(patches.unflatten(2, (-1, 2)))  # [patches, 32, regions · 9]
+    taper = torch.hann_window(_PATCH_FRAMES, device=device)
+    spectra = power(torch.fft.fft(patches.mT * taper))  # [patches, regions · 9, rates]
+    means = Frames.packed(spectra.flatten(1), counts).means().view(len(clips), 5, -1, _PATCH_FRAMES)
+    rates = [band.mean(3) for band in means.tensor_split(_RATE_EDGES[1:-1], 3)]
+    return (torch.stack(rates, 2) + 1e-2).log().flatten(1)
+
+
+def patterns(clips: Frames, view: Patterns) -> Tensor:
+    frames, bands, device = clips.values, clips.width, clips.values.device
+    across = view.band_step
+    padded = functional.pad(frames[None], (across, across), "replicate")[0]
+    earlier, later = clips.neighbours([-view.frame_step, view.frame_step]).unbind(1)
+    in_time = {-1: padded.index_select(0, earlier), 0: padded, 1: padded.index_select(0, later)}
+    # A code counts on from the first bin of its clip and zone.
+    zones = torch.arange(bands, dtype=torch.int32, device=device) * view.zones // bands
+    owners = np.repeat(np.arange(len(clips), dtype=np.int32), clips.lengths)
+    first_bins = 256 * (upload(owners * view.zones, device)[:, None] + zones)
+    histograms, differs = [], torch.empty_like(frames)
+    for compare, sign in ((torch.gt, 1), (torch.lt, -1))[: 1 + view.ternary]:
+        codes, limit = torch.zeros_like(frames), frames + sign * view.margin
+        for bit, (time, band) in enumerate(_NEIGHBOURS):
+            neighbour = in_time[time].narrow(1, (1 + band) * across, bands)
+            codes.add_(compare(neighbour, limit, out=differs), alpha=1 << bit)
+        bins = codes.int().add_(first_bins).flatten()
+        counts = torch.bincount(bins, minlength=256 * view.zones * len(clips))
+        histograms.append(counts.view(len(clips), -1))
+    return (torch.cat(histograms, 1) / upload(clips.lengths, device)[:, None]).sqrt_()

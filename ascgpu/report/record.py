@@ -1,0 +1,154 @@
+"""What `results.json` holds, as types; and the names of a run's files."""
+
+import json
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from ascgpu.core.errors import UserError
+
+FORMAT_VERSION = 1
+RESULTS, PREDICTIONS, MODEL = "results.json", "predictions.csv", "model.safetensors"
+REPORT, FIGURES, ERROR = "report.html", "figures", "error.txt"
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """95% intervals, as [low, high] in percent."""
+
+    bootstrap: list[float]  # of the accuracy, over recordings
+    binomial: list[float]  # as the DCASE challenge printed it, which is too narrow
+    recall: dict[str, list[float]]
+
+
+@dataclass(frozen=True)
+class FoldScore:
+    name: str
+    accuracy: float
+    train_clips: int
+    test_clips: int
+    parts: dict[str, float]  # the accuracy of each branch, stage or view
+    details: dict[str, Any] = field(repr=False)  # what the fold's model says of itself
+
+    @property
+    def clusters(self) -> dict[str, int]:
+        return self.details.get("clusters", {})
+
+
+@dataclass(frozen=True)
+class Unshared:
+    """The score on the clips that share no recording or copy with training, where others do."""
+
+    clips: int
+    accuracy: float | None  # None if there is no such clip
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Scores:
+    """Figures for some scored clips. Accuracy, recall, precision and F1 are in percent."""
+
+    accuracy: float  # the mean of the classes' recalls
+    intervals: Intervals
+    recall: dict[str, float]
+    precision: dict[str, float]
+    f1: dict[str, float]
+    recall_pooled: bool  # over all folds together, because some fold lacks a class
+    confusion: list[list[int]]  # true class by predicted class
+    log_loss: float
+    calibration_error: float
+    clips: int
+    parts: dict[str, dict[str, float]]
+    by: dict[str, dict[str, dict[str, Any]]]  # by device and by city, where clips have those
+    worst_mistakes: list[dict[str, Any]]
+    folds: list[FoldScore]
+    unshared: Unshared | None = None
+
+    def __repr__(self) -> str:
+        low, high = self.intervals.bootstrap
+        figures = f"accuracy {self.accuracy:.1f}% ({low:.1f} to {high:.1f}), {self.clips} clips"
+        return f"{type(self).__name__}({'; '.join([figures, *getattr(self, 'caveats', [])])})"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Record(Scores):
+    """A run's cross-validated scores, with all that is needed to judge them."""
+
+    caveats: list[str]
+    notes: list[str]
+    classes: list[str]
+    split: dict[str, Any]
+    source: dict[str, Any]
+    skipped: dict[str, str]
+    seconds: dict[str, float]
+    config: dict[str, Any]
+    versions: dict[str, str]
+    device: str
+    final: dict[str, Any] | None = None  # the final model's details
+    test: Scores | None = None  # on the separate test set
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **_plain(self, Record)}
+
+    @classmethod
+    def from_json(cls, tree: dict[str, Any], **more: Any) -> Self:
+        values = {f.name: tree[f.name] for f in fields(Record) if f.name in tree}
+        values |= _typed_scores(tree, tree["classes"])
+        if "test" in tree:
+            values["test"] = Scores(**_typed_scores(tree["test"], tree["classes"]))
+        return cls(**values, **more)
+
+
+def _plain(value: Any, kind: type | None = None) -> Any:
+    if isinstance(value, FoldScore):
+        scores = {name: part for name, part in vars(value).items() if name != "details"}
+        return scores | {"clusters": {}} | value.details
+    if isinstance(value, Scores):
+        parts = {f.name: getattr(value, f.name) for f in fields(kind or Scores)}
+        return {name: _plain(part) for name, part in parts.items() if part is not None}
+    if isinstance(value, list):
+        return [*map(_plain, value)]
+    return vars(value) if isinstance(value, Intervals | Unshared) else value
+
+
+def precision_and_f1(confusion: Any, classes: Any) -> dict[str, dict[str, float]]:
+    """For the classes that occur or were predicted."""
+    counts = np.array(confusion)
+    hits, true, predicted = counts.diagonal(), counts.sum(1), counts.sum(0)
+    present = np.flatnonzero(true + predicted)
+    return {
+        name: {classes[c]: float(100 * hits[c] / max(total[c], 0.5)) for c in present}
+        for name, total in (("precision", predicted), ("f1", (true + predicted) / 2))
+    }
+
+
+def _typed_scores(tree: dict[str, Any], classes: list[str]) -> dict[str, Any]:
+    names = [f.name for f in fields(FoldScore) if f.name != "details"]
+    folds = [
+        FoldScore(
+            **{name: fold[name] for name in names},
+            details={key: part for key, part in fold.items() if key not in names},
+        )
+        for fold in tree["folds"]
+    ]
+    values = {f.name: tree[f.name] for f in fields(Scores) if f.name in tree}
+    unshared = Unshared(**tree["unshared"]) if "unshared" in tree else None
+    typed = {"intervals": Intervals(**tree["intervals"]), "folds": folds, "unshared": unshared}
+    return values | typed | precision_and_f1(tree["confusion"], classes)
+
+
+def read_record(path: Path) -> Record:
+    """From a run's folder, or from the file itself."""
+    path = path / RESULTS if path.is_dir() else path
+    if not path.is_file():
+        raise UserError(f"There is no finished run at {path}.")
+    try:
+        tree = json.loads(path.read_bytes())
+        if (version := int(tree["format_version"])) <= FORMAT_VERSION:
+            return Record.from_json(tree)
+    except (ValueError, KeyError, TypeError, IndexError) as error:
+        raise UserError(
+            f"{path} is damaged or not ascgpu's. Run again with overwrite=true."
+        ) from error
+    raise UserError(f"{path} has the newer format version {version}. Upgrade ascgpu.")

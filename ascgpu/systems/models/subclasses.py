@@ -1,0 +1,117 @@
+"""Splitting each class's frames into subclasses by k-means."""
+
+import numpy as np
+import torch
+
+from ascgpu.core.frames import Frames
+from ascgpu.core.kinds import describe
+from ascgpu.features.base import Feature
+from ascgpu.runtime import memory, session
+from ascgpu.runtime.store import Entry, code_digest, digest, plugin_digest
+from ascgpu.solvers.kmeans import kmeans, nearest
+from ascgpu.solvers.validity import calinski_harabasz, davies_bouldin
+from ascgpu.systems.base import Details, Task
+from ascgpu.systems.models.scaling import Scaling
+from ascgpu.systems.subclasses import Auto, Clusters
+
+
+def by_class(frames: Frames, labels: np.ndarray) -> Frames:
+    """Packed clips that are sorted by class, as one sequence a class."""
+    return Frames.packed(frames.values, np.bincount(labels, frames.lengths))
+
+
+def rounded(values: np.ndarray) -> list[float | None]:
+    """For JSON, which has no infinity."""
+    return [round(float(value), 4) if np.isfinite(value) else None for value in values]
+
+
+def _search(rule: Clusters, points: Frames, task: Task) -> Entry:
+    """Each class's chosen centres [classes, K, D] and count, and both indices by candidate."""
+    clustering = kmeans(
+        points,
+        rule.candidates(task.classes),
+        restarts=rule.restarts,
+        iterations=rule.iterations,
+        seed=task.seed,
+        device=task.device,
+    )
+    indices = {"ch": calinski_harabasz(clustering), "db": davies_bouldin(clustering)}
+    costs = torch.zeros_like(clustering.inertia)
+    if isinstance(rule, Auto):
+        costs = indices["db"] if rule.index == "db" else -indices["ch"]
+    lowest, best = costs.min(1)
+    chosen = torch.arange(len(task.classes), device=task.device), best
+    entry = indices | {
+        "centres": clustering.centres[chosen],
+        "counts": clustering.counts[chosen].where(lowest.isfinite(), 1),  # 1 if all are degenerate
+    }
+    return {name: values.cpu().numpy() for name, values in entry.items()}
+
+
+def _cached_search(
+    rule: Clusters, feature: Feature, points: Frames, scaling: Scaling, task: Task
+) -> Entry:
+    """So that a sweep over anything else clusters once."""
+    store, plugins = session.current().store, plugin_digest(feature)
+    if not (store and plugins):
+        return _search(rule, points, task)
+    key = digest(
+        [rule.unit, rule.scaled, rule.restarts, rule.iterations, getattr(rule, "index", None)],
+        [describe(feature), rule.candidates(task.classes).tolist(), task.seed],
+        [task.clips.contents.tolist(), task.labels.tolist(), task.device.type],
+        scaling.mean.tolist(),  # differs if the same sounds gave other frames
+        [code_digest("."), plugins, torch.__version__],
+    )
+    if (entry := store.get("clusterings", key)) is None:
+        store.put("clusterings", key, entry := _search(rule, points, task))
+    return entry
+
+
+def _described(
+    members: np.ndarray, distances: np.ndarray, lengths: np.ndarray, names: np.ndarray
+) -> list[Details]:
+    """The filled subclasses of one class, from each frame's subclass and its distance to it."""
+    sizes = np.bincount(members)
+    # The most typical clip has most of its frames in the subclass; of equals, the nearest.
+    cells = members * len(names) + np.repeat(np.arange(len(names)), lengths)
+    shares = np.bincount(cells, 1 + 1e-3 / (1 + distances), len(sizes) * len(names))
+    typical = names[(shares.reshape(len(sizes), -1) / lengths).argmax(1)]
+    return [
+        {"frames": int(size), "typical_clip": str(name)}
+        for size, name in zip(sizes, typical, strict=True)
+        if size
+    ]
+
+
+def split(
+    rule: Clusters, feature: Feature, task: Task, frames: Frames, scaling: Scaling
+) -> tuple[list[np.ndarray], Details]:
+    """Sort standardised clips, which are in the order of classes, by subclass, in place.
+
+    Returns the frames in each subclass of each class, and details for the report.
+    """
+    classes = points = by_class(frames, task.labels)
+    if rule.unit == "clip":
+        points = Frames.packed(frames.means(), np.bincount(task.labels))
+    if not rule.scaled:
+        undo = Scaling(torch.zeros_like(scaling.mean), scaling.deviation.reciprocal())
+        points = undo.packed(points)
+    chosen = _cached_search(rule, feature, points, scaling, task)
+    all_centres, subclasses = torch.from_numpy(chosen["centres"]).to(task.device), {}
+    for label, name in enumerate(task.classes):
+        centres = all_centres[label, : chosen["counts"][label]]
+        members, distances = (part.cpu().numpy() for part in nearest(points[label], centres))
+        lengths = frames.lengths[task.labels == label]
+        if rule.unit == "clip":
+            members, distances = members.repeat(lengths), distances.repeat(lengths)
+        names = task.clips.names[task.labels == label]
+        subclasses[name] = _described(members, distances, lengths, names)
+        order = np.argsort(members.astype(np.int16), kind="stable")
+        classes[label].copy_(memory.take(classes[label], order, frames.values.device))
+    details: Details = {"subclasses": subclasses}
+    if chosen["db"].shape[1] > 1:
+        details["validity"] = {"k": rule.candidates(task.classes)[0].tolist()} | {
+            index: dict(zip(task.classes, map(rounded, chosen[index]), strict=True))
+            for index in ("ch", "db")
+        }
+    return [np.array([one["frames"] for one in some]) for some in subclasses.values()], details
