@@ -3,23 +3,36 @@
 import os
 from collections.abc import Iterator
 from io import FileIO
+from typing import Literal
+
+ByteOrder = Literal["little", "big"]
+
+_SEARCHED_AT_ONCE = 1 << 20
 
 
 class ByteRange:
     """It has no name, so a decoder can judge it only by its content."""
 
-    def __init__(self, source: FileIO | bytes, start: int, stop: int, new_head: bytes = b""):
-        self._source, self._start, self._new_head = source, start, new_head
+    def __init__(self, source: FileIO | bytes, start: int, stop: int) -> None:
+        self._source, self._start, self.size = source, start, stop - start
+        self._patches: dict[int, bytes] = {}  # by their offset in the source
         self._position = 0
-        self.size = stop - start
-        self.failure: OSError | None = None
+        self._failure: OSError | None = None
 
     def part(self, start: int, stop: int) -> "ByteRange":
-        return ByteRange(self._source, self._start + start, self._start + min(stop, self.size))
+        start, stop = min(start, self.size), min(stop, self.size)
+        part = ByteRange(self._source, self._start + start, self._start + stop)
+        part._patches = self._patches
+        return part
 
-    def with_head(self, new_head: bytes) -> "ByteRange":
-        """The same range, with its first bytes replaced."""
-        return ByteRange(self._source, self._start, self._start + self.size, new_head)
+    def patched(self, offset: int, replacement: bytes) -> "ByteRange":
+        """A view in which some bytes read differently. The source stays as it is."""
+        view = self.part(0, self.size)
+        view._patches = self._patches | {self._start + offset: replacement}
+        return view
+
+    def with_size_field(self, offset: int, size: int, order: ByteOrder) -> "ByteRange":
+        return self.patched(offset, min(size, 0xFFFFFFFF).to_bytes(4, order))
 
     def read_at(self, offset: int, count: int) -> bytes:
         """`count` bytes, or fewer at the end of the range."""
@@ -33,22 +46,35 @@ class ByteRange:
             content = self._source.read(count)
             while len(content) < count and (rest := self._source.read(count - len(content))):
                 content += rest
-        if offset < len(self._new_head):
-            replaced = self._new_head[offset : offset + count]
-            return replaced + content[len(replaced) :]
+        for patch_start, patch in self._patches.items():
+            index = max(0, patch_start - first)
+            if overlap := patch[max(0, first - patch_start) :][: max(0, len(content) - index)]:
+                content = b"".join([content[:index], overlap, content[index + len(overlap) :]])
         return content
 
     def pieces(self, size: int) -> Iterator[bytes]:
         return (self.read_at(offset, size) for offset in range(0, self.size, size))
 
+    def find_all(self, pattern: bytes) -> Iterator[int]:
+        for offset in range(0, self.size, _SEARCHED_AT_ONCE):
+            piece = self.read_at(offset, _SEARCHED_AT_ONCE + len(pattern) - 1)
+            index = -1
+            while (index := piece.find(pattern, index + 1)) >= 0:
+                yield offset + index
+
+    def raise_failure(self) -> None:
+        """Raise the error that `read` had to keep from a decoder, if there was one."""
+        if self._failure:
+            raise self._failure
+
     # The decoders call the rest from C, where an exception would only be printed.
 
     def read(self, count: int) -> bytes:
-        """A failure looks like the end of the file, and is kept in `failure`."""
+        """A failure looks like the end of the file, until `raise_failure` is called."""
         try:
             content = self.read_at(self._position, count)
         except OSError as error:
-            self.failure, content = error, b""
+            self._failure, content = error, b""
         self._position += len(content)
         return content
 

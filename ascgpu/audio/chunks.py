@@ -1,13 +1,10 @@
 """The chunks and tags that surround audio, and how to tell them from it."""
 
 import re
-from typing import Literal
 
 import numpy as np
 
-from ascgpu.audio.byte_range import ByteRange
-
-ByteOrder = Literal["little", "big"]
+from ascgpu.audio.byte_range import ByteOrder, ByteRange
 
 _KNOWN_CHUNK = re.compile(
     rb"fmt |data|fact|LIST|id3 |ID3 |guan|bext|iXML|axml|cue |smpl|JUNK|junk|PAD |PEAK|_PMX|wamd"
@@ -20,12 +17,26 @@ _MOST_TRAILING_CHUNKS = 64
 _SECTOR_BYTES = 512
 
 
-def id3v2_size(head: bytes) -> int:
+def _id3v2_size(head: bytes) -> int:
     """The size of the ID3v2 tag that `head` starts with, or 0."""
     if not _ID3V2_HEADER.match(head):
         return 0
     footer = 10 if head[5] & 0x10 else 0
     return 10 + (head[6] << 21 | head[7] << 14 | head[8] << 7 | head[9]) + footer
+
+
+def without_id3_tags(content: ByteRange) -> ByteRange:
+    """Taggers put these around files of any kind."""
+    while tag_size := _id3v2_size(content.read_at(0, 10)):
+        content = content.part(tag_size, content.size)
+    last_tag = content.size - _ID3V1_BYTES
+    has_last_tag = last_tag > 0 and content.read_at(last_tag, 3) == b"TAG"
+    return content.part(0, last_tag) if has_last_tag else content
+
+
+def is_placeholder(size: int) -> bool:
+    """A program that writes to a pipe declares about the largest signed or unsigned size."""
+    return size >> 24 in (0x7F, 0x80, 0xFF) or size >> 62 > 0
 
 
 def is_chunk_name(name: bytes) -> bool:
@@ -44,7 +55,7 @@ def _is_metadata(content: ByteRange, offset: int, order: ByteOrder) -> bool:
         head, remaining = content.read_at(offset, 10), content.size - offset
         if head.startswith(b"APETAGEX") or (head.startswith(b"TAG") and remaining == _ID3V1_BYTES):
             return True
-        if tag_size := id3v2_size(head):
+        if tag_size := _id3v2_size(head):
             offset += tag_size
         elif remaining >= 8 and is_chunk_name(head):
             offset = next_chunk(content, offset + 8, int.from_bytes(head[4:8], order))
@@ -71,18 +82,19 @@ def _start_of_trailing_metadata(content: ByteRange, earliest: int, order: ByteOr
 
 
 def end_of_audio(
-    content: ByteRange, start: int, declared_size: int, riff_end: int, order: ByteOrder
+    content: ByteRange, start: int, declared_size: int, declared_file_end: int, order: ByteOrder
 ) -> int:
     """Where the samples that begin at `start` really end, whatever size the header declares."""
     declared_end = start + declared_size
-    if declared_end == content.size:
+    if content.size in (declared_end, declared_end + declared_size % 2):
         return declared_end
     if declared_end < content.size:
         following = next_chunk(content, start, declared_size)
         if (
             _KNOWN_CHUNK.match(content.read_at(following, 4))
+            or _id3v2_size(content.read_at(following, 10))
             or _is_metadata(content, following, order)
-            or _is_metadata(content.part(0, riff_end), following, order)
+            or _is_metadata(content.part(0, declared_file_end), following, order)
         ):
             return declared_end
     end = _start_of_trailing_metadata(content, start, order)

@@ -1,38 +1,35 @@
 """Which library decodes a file, and joining the file's parts into samples of one format.
 
-The rule looks only at the content: soundfile decodes FLAC and Ogg Vorbis, where it is faster, and
-PyAV decodes everything else. Each is imported when a file first needs it.
+The rule looks only at the content. soundfile decodes FLAC and Ogg Vorbis, where it is faster, and
+the three kinds of WAV that FFmpeg misreads. PyAV decodes everything else. Each is imported when a
+file first needs it.
 """
 
 from collections.abc import Generator, Iterator
-from contextlib import closing
-from itertools import groupby
+from contextlib import AbstractContextManager, closing
+from itertools import groupby, pairwise
 
 import numpy as np
 
-from ascgpu.audio import audiomoth, chunks, ogg, wav
+from ascgpu.audio import audiomoth, chunks, mending, ogg, wav
 from ascgpu.audio.byte_range import ByteRange
 from ascgpu.audio.formats import SampleFormat
-from ascgpu.audio.stream import Block, Stream, no_samples
+from ascgpu.audio.stream import Block, Stream, no_samples, undecodable
 from ascgpu.core.errors import BadFile
 
+_FLAC_FIRST_BLOCK = b"\0\0\0\x22", b"\x80\0\0\x22"  # 34 bytes of STREAMINFO, maybe the last block
 _TYPICAL_FRAMES_A_BYTE = 3  # 44.1 kHz at 128 kbit/s
 _MOST_FRAMES_A_BYTE = 256  # keeps a damaged header from suggesting a huge buffer
 
 
-def _decoded(content: ByteRange) -> Iterator[Stream]:
-    """One stream, whose decoder stays open until the iterator moves on."""
-    magic = content.read_at(0, 4)
-    if magic == b"fLaC" or (magic == b"OggS" and ogg.is_vorbis_alone(content)):
+def _open_stream(content: ByteRange, with_soundfile: bool) -> AbstractContextManager[Stream]:
+    if with_soundfile:
         from ascgpu.audio import libsndfile
 
-        open_stream = libsndfile.open_flac if magic == b"fLaC" else libsndfile.open_vorbis
-    else:
-        from ascgpu.audio import ffmpeg
+        return libsndfile.open_stream(content)
+    from ascgpu.audio import ffmpeg
 
-        open_stream = ffmpeg.open_container
-    with open_stream(content) as stream:
-        yield stream
+    return ffmpeg.open_stream(content)
 
 
 def _wav_streams(content: ByteRange, path: str) -> Iterator[Stream]:
@@ -46,7 +43,7 @@ def _wav_streams(content: ByteRange, path: str) -> Iterator[Stream]:
             blocks = wav.sample_blocks(samples, header.format, header.is_low_aligned)
             yield Stream(blocks, header.declared_seconds)
         elif header.stop > header.start:
-            for stream in _decoded(content.part(0, header.stop)):
+            with _open_stream(wav.for_decoder(content, header), header.needs_libsndfile) as stream:
                 stream.declared_seconds = header.declared_seconds
                 yield stream
         if header.next_file is None:
@@ -54,25 +51,52 @@ def _wav_streams(content: ByteRange, path: str) -> Iterator[Stream]:
         content = content.part(header.next_file, content.size)
 
 
+def _ogg_streams(content: ByteRange) -> Iterator[Stream]:
+    for index, link in enumerate(ogg.links(content)):
+        is_cut = ogg.is_cut(link)
+        try:
+            with _open_stream(link, ogg.is_vorbis_alone(link)) as stream:
+                if is_cut:  # its length then comes from the last page that is left
+                    stream.declared_seconds, stream.is_broken = None, True
+                yield stream
+        except BadFile:
+            if not index:
+                raise
+            # A capture may stop within the headers of a link. The other links are still good.
+            yield Stream(iter(()), is_broken=True)
+
+
+def _flac_streams(content: ByteRange) -> Iterator[Stream]:
+    joined_at = (
+        offset
+        for offset in content.find_all(b"fLaC")
+        if offset and content.read_at(offset + 4, 4) in _FLAC_FIRST_BLOCK
+    )
+    for start, stop in pairwise([0, *joined_at, content.size]):
+        with _open_stream(content.part(start, stop), with_soundfile=True) as stream:
+            yield stream
+
+
 def _streams(content: ByteRange, path: str) -> Generator[Stream, None, None]:
-    """The file's parts in order. Only chained Ogg and joined WAV files have more than one."""
-    while tag_size := chunks.id3v2_size(content.read_at(0, 10)):
-        content = content.part(min(tag_size, content.size), content.size)
-    head = content.read_at(0, 12)
+    """The parts of a chained or joined file, or else the whole. Each is open until the next."""
+    content = chunks.without_id3_tags(content)
+    head = content.read_at(0, wav.HEAD_BYTES)
     if wav.is_wav(head):
         yield from _wav_streams(content, path)
     elif head.startswith(b"OggS"):
-        for link in ogg.links(content):
-            for stream in _decoded(link):
-                stream.is_cut = ogg.is_cut(link)
-                yield stream
+        yield from _ogg_streams(content)
+    elif head.startswith(b"fLaC"):
+        yield from _flac_streams(content)
     elif head.startswith(b"\x93NUMPY"):
         raise BadFile(
             "cannot be decoded; "
             "arrays need data.input=logmel or features, and a model trained that way"
         )
     else:
-        yield from _decoded(content)
+        content, declared_ratio = mending.mend(content)
+        with _open_stream(content, with_soundfile=False) as stream:
+            stream.declared_ratio = declared_ratio
+            yield stream
 
 
 def _with_channels(samples: np.ndarray, channels: int) -> np.ndarray:
@@ -102,14 +126,16 @@ class Decoder:
     """Delivers a file's samples in order. Its blocks do not depend on the sizes asked for."""
 
     def __init__(self, content: ByteRange, path: str) -> None:
+        # These two cover the parts that were read to their end.
         self.declared_seconds = 0.0  # a part that declares nothing counts with what it holds
-        self.is_cut = False
+        self.is_broken = False  # a part that declares nothing is cut or damaged
+        self._part_seconds: float | None = None
         self._blocks = self._all_blocks(content, path)
         first = next(self._blocks, None)
         if first is None:
-            raise no_samples()
+            raise undecodable("no part of it is whole") if self.is_broken else no_samples()
         self.format = SampleFormat(first.rate, first.samples.shape[1], "float32")
-        declared_frames = round(self.declared_seconds * first.rate)
+        declared_frames = round((self._part_seconds or 0) * first.rate)
         self.expected_frames = min(
             declared_frames or content.size * _TYPICAL_FRAMES_A_BYTE,
             content.size * _MOST_FRAMES_A_BYTE,
@@ -120,15 +146,14 @@ class Decoder:
     def _all_blocks(self, content: ByteRange, path: str) -> Generator[Block, None, None]:
         with closing(_streams(content, path)) as streams:
             for stream in streams:
-                self.declared_seconds += stream.declared_seconds or 0.0
-                self.is_cut |= stream.is_cut
-                held_seconds = 0.0
+                self._part_seconds, held_seconds = stream.declared_seconds, 0.0
                 for block in stream.blocks:
                     if len(block.samples):
                         held_seconds += len(block.samples) / block.rate
                         yield block
-                is_unstated = stream.declared_seconds is None
-                self.declared_seconds += held_seconds if is_unstated else stream.omitted_seconds
+                claim = stream.claim(held_seconds)
+                self.declared_seconds += held_seconds if claim is None else claim
+                self.is_broken |= stream.is_broken and (claim is None or not held_seconds)
 
     def take(self, frames: int) -> Iterator[np.ndarray]:
         """The next `frames` frames, or all that are left, as pieces of float32 [n, channels]."""

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from itertools import chain, groupby
 
 import av
-import numpy as np
 from av.container import InputContainer
 from av.stream import Discard
 
@@ -14,8 +13,10 @@ from ascgpu.audio.byte_range import ByteRange
 from ascgpu.audio.stream import TOLERATED_SECONDS, Block, Stream, undecodable
 from ascgpu.core.errors import BadFile
 
-_STATING_LENGTH = "mov,aiff,au,caf,w64,nistsphere,asf,avi,flv,wv,ape,tta"
-_OTHER_CONTAINERS = "matroska,mp3,wav,ogg,flac,aac,loas,ac3,eac3,amr,mpeg,mpegts,voc,ircam"
+_STATING_LENGTH = "mov,ogg,aiff,caf,nistsphere,wv,ape,tta"
+_OTHER_CONTAINERS = (
+    "matroska,avi,asf,flv,mpeg,mpegts,mp3,aac,loas,ac3,eac3,amr,gsm,wav,w64,au,flac,voc,ircam"
+)
 _OPTIONS = {
     # Playlists and scripts name further files and addresses. Neither list admits them.
     "format_whitelist": f"{_STATING_LENGTH},{_OTHER_CONTAINERS}",
@@ -23,6 +24,7 @@ _OPTIONS = {
     "ignore_length": "1",  # of a WAV file, whose true end we have already determined
 }
 _MP3_LENGTH = re.compile(rb"(?:(?:Xing|Info)\0\0\0[\1\3\5\7\t\x0b\r\x0f]|VBRI.{10})(.{4})", re.S)
+_TAG_OR_PADDING = b"ID3", b"TAG", b"APETAGEX", b"LYRICS", bytes(4)
 _CLOCK_TIME = re.compile(r"(\d+):(\d+):(\d+\.?\d*)")
 _CONVERTED_AT_ONCE = 1 << 14
 
@@ -49,13 +51,25 @@ def _declared_seconds(
     return None
 
 
-def _frames(container: InputContainer, audio: av.AudioStream) -> Iterator[av.AudioFrame]:
+def _frames(
+    container: InputContainer, audio: av.AudioStream, stream: Stream
+) -> Iterator[av.AudioFrame]:
     """A few bad packets are usual: the last of a cut file, or a tag between joined files."""
-    lost_seconds = 0.0
-    for packet in container.demux(audio):
+    packets, lost_seconds = container.demux(audio), 0.0
+    while True:
+        try:
+            packet = next(packets)
+        except StopIteration:
+            return
+        except av.FFmpegError:  # some containers report a cut in this way
+            stream.is_broken = True
+            return
         try:
             yield from audio.decode(packet)
         except av.FFmpegError:
+            if bytes(packet).startswith(_TAG_OR_PADDING):
+                continue
+            stream.is_broken = True
             lost_seconds += float((packet.duration or 0) * (audio.time_base or 0))
             if lost_seconds > TOLERATED_SECONDS:
                 raise
@@ -70,8 +84,7 @@ def _blocks(frames: Iterator[av.AudioFrame]) -> Iterator[Block]:
         converter = av.AudioResampler("flt", frame_size=_CONVERTED_AT_ONCE)
         for frame in chain(similar_frames, [None]):
             for gathered in converter.resample(frame):
-                samples = np.frombuffer(gathered.planes[0], np.float32, gathered.samples * channels)
-                yield Block(samples.reshape(-1, channels), rate)
+                yield Block(gathered.to_ndarray().reshape(-1, channels), rate)
 
 
 @contextmanager
@@ -79,30 +92,34 @@ def _explaining_failures(content: ByteRange) -> Iterator[None]:
     try:
         yield
     except av.FFmpegError as error:
-        raise content.failure or undecodable(error.strerror or "FFmpeg refused it") from error
-    if content.failure:
-        raise content.failure
+        content.raise_failure()
+        raise undecodable(error.strerror or "FFmpeg refused it") from error
+    content.raise_failure()
+
+
+def _choose_audio(container: InputContainer) -> av.AudioStream:
+    if not container.streams.audio:
+        raise BadFile("has no audio stream")
+    audio = next((track for track in container.streams.audio if track.codec_context), None)
+    if audio is None:
+        raise undecodable("FFmpeg has no decoder for its audio")
+    for track in container.streams:
+        if track is not audio:
+            track.discard = Discard.all
+    audio.codec_context.thread_count = 1  # files are decoded side by side instead
+    return audio
 
 
 @contextmanager
-def open_container(content: ByteRange) -> Iterator[Stream]:
+def open_stream(content: ByteRange) -> Iterator[Stream]:
     def blocks() -> Iterator[Block]:
-        assert audio
         with _explaining_failures(content):
-            yield from _blocks(_frames(container, audio))
+            yield from _blocks(_frames(container, audio, stream))
 
-    with _explaining_failures(content):
-        with av.open(
-            content, "r", container_options=_OPTIONS, metadata_errors="ignore"
-        ) as container:
-            if not container.streams.audio:
-                raise BadFile("has no audio stream")
-            audio = next((track for track in container.streams.audio if track.codec_context), None)
-            if audio is None:
-                raise undecodable("FFmpeg has no decoder for its audio")
-            for track in container.streams:
-                if track is not audio:
-                    track.discard = Discard.all
-            audio.codec_context.thread_count = 1  # files are decoded side by side instead
-            declared_seconds = _declared_seconds(container, audio, content)
-            yield Stream(blocks(), declared_seconds)
+    with (
+        _explaining_failures(content),
+        av.open(content, "r", container_options=_OPTIONS, metadata_errors="ignore") as container,
+    ):
+        audio = _choose_audio(container)
+        stream = Stream(blocks(), _declared_seconds(container, audio, content))
+        yield stream

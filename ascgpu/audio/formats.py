@@ -13,7 +13,7 @@ AUDIO_SUFFIXES = frozenset(
     for family in (
         "wav wave wavex bwf rf64 w64 aif aiff aifc caf au snd sph nist voc ircam",
         "flac wv ape tta",
-        "mp3 mp2 ogg oga opus spx aac m4a m4b wma amr ac3 eac3 mka weba 3ga",
+        "mp3 mp2 ogg oga opus spx aac m4a m4b wma amr gsm ac3 eac3 mka weba 3ga",
         "mp4 m4v mov 3gp 3g2 webm mkv avi ogv wmv flv mpg mpeg mts m2ts",
     )
     for suffix in family.split()

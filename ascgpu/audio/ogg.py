@@ -8,7 +8,6 @@ _PAGE = b"OggS\0"
 _FIRST_PAGE = _PAGE + b"\2" + bytes(8)  # flagged as a stream's beginning, at position 0
 _HEADER_BYTES = 27  # the last of them counts the segments, whose sizes follow
 _MOST_PAGE_BYTES = _HEADER_BYTES + 255 + 255 * 255
-_SEARCHED_AT_ONCE = 1 << 20
 
 
 def _page_end(content: ByteRange, offset: int) -> int:
@@ -17,18 +16,10 @@ def _page_end(content: ByteRange, offset: int) -> int:
     return offset + _HEADER_BYTES + segments + sum(head[_HEADER_BYTES:][:segments])
 
 
-def _first_pages(content: ByteRange) -> Iterator[int]:
-    for offset in range(0, content.size, _SEARCHED_AT_ONCE):
-        piece = content.read_at(offset, _SEARCHED_AT_ONCE + len(_FIRST_PAGE) - 1)
-        index = -1
-        while (index := piece.find(_FIRST_PAGE, index + 1)) >= 0:
-            yield offset + index
-
-
 def links(content: ByteRange) -> Iterator[ByteRange]:
     """Each is an Ogg file of its own."""
     start = sibling = 0
-    for offset in _first_pages(content):
+    for offset in content.find_all(_FIRST_PAGE):
         # Streams that play together, such as picture and sound, begin on adjacent pages.
         if offset != sibling:
             yield content.part(start, offset)

@@ -157,14 +157,18 @@ class Recording:
     def disagreement(self) -> str | None:
         """After reading to the end: how header and audio differ, if by over a second."""
         if self.is_plain:
-            frames, declared, is_cut = self._plain_frames, self._declared_seconds, False
+            frames, declared, is_broken = self._plain_frames, self._declared_seconds, False
         else:
             decoder = self._started_decoder()
-            frames, declared, is_cut = self._position, decoder.declared_seconds, decoder.is_cut
+            frames, declared, is_broken = (
+                self._position,
+                decoder.declared_seconds,
+                decoder.is_broken,
+            )
         held = frames / self.format.rate
         if declared is not None and abs(declared - held) > TOLERATED_SECONDS:
             return f"declares {declared:.1f} s but holds {held:.1f} s"
-        return f"is cut off, and holds {held:.1f} s" if is_cut else None
+        return f"is cut off or damaged, and holds {held:.1f} s" if is_broken else None
 
     def close(self) -> None:
         if self._decoder:

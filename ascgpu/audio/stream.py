@@ -21,8 +21,17 @@ class Block(NamedTuple):
 class Stream:
     blocks: Iterator[Block]
     declared_seconds: float | None = None  # only what a header states, never an estimate
-    is_cut: bool = False  # it visibly breaks off, though it declares no length
+    declared_ratio: float | None = None  # in its place: the declared size over the true size
+    is_broken: bool = False  # the decoder met a cut or damage
     omitted_seconds: float = 0.0  # silence among the blocks that the file does not store
+
+    def claim(self, held_seconds: float) -> float | None:
+        """The seconds that its header promised, once all of its blocks have been read."""
+        if self.declared_ratio is not None:
+            return self.declared_ratio * held_seconds
+        if self.declared_seconds is not None:
+            return self.declared_seconds + self.omitted_seconds
+        return None
 
 
 def undecodable(detail: str) -> BadFile:

@@ -1,4 +1,4 @@
-"""WAV files (RIFF, RIFX, RF64 and BW64): their headers, and samples that need no decoder."""
+"""WAV files (RIFF, RIFX, RF64, BW64 and Wave64): headers, and samples that need no decoder."""
 
 import struct
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ascgpu.audio import chunks
-from ascgpu.audio.byte_range import ByteRange
+from ascgpu.audio.byte_range import ByteOrder, ByteRange
 from ascgpu.audio.formats import Encoding, SampleFormat, to_floats
 from ascgpu.audio.stream import BLOCK_FRAMES, Block, undecodable
 
@@ -20,6 +20,8 @@ _ENCODINGS: dict[tuple[int, int], Encoding] = {  # by format tag and bytes a sam
     (_INTEGER, 4): "int32",
     (_FLOAT, 4): "float32",
 }
+_MISREAD_BY_FFMPEG = 0x38, 0x40  # NMS and G.721 ADPCM. It misreads big-endian samples too.
+_FORMAT_BYTES = 26  # as far as the tag inside an extensible format
 _MOST_CHANNELS = 1024
 _RATES = range(1, 1 << 24)
 
@@ -31,54 +33,43 @@ class WavHeader(NamedTuple):
     declared_seconds: float | None
     next_file: int | None  # where another WAV file was joined on
     is_low_aligned: bool  # 24 bits in the low bytes of 32, as ALSA writes them
+    needs_libsndfile: bool
+
+
+class _Layout(NamedTuple):
+    format_body: bytes
+    start: int
+    stop: int
+    declared_size: int
+    next_file: int | None = None
 
 
 def is_wav(head: bytes) -> bool:
-    return head[8:12] == b"WAVE" and head[:4] in (b"RIFF", b"RF64", b"BW64", b"RIFX")
+    if head[8:12] == b"WAVE":
+        return head[:4] in (b"RIFF", b"RF64", b"BW64", b"RIFX")
+    return head[:4] == b"riff" and head[24:28] == b"wave"
 
 
-def _parse_format(body: bytes, order: chunks.ByteOrder) -> tuple[SampleFormat | None, int, int]:
-    """From a `fmt ` chunk: the format, the bytes a second, and the bits that a sample uses."""
-    if len(body) < 16:
-        raise undecodable("its WAV header states no format")
-    layout = "<HHIIHH" if order == "little" else ">HHIIHH"
-    tag, channels, rate, byte_rate, frame_bytes, bits = struct.unpack_from(layout, body)
-    if not 0 < channels <= _MOST_CHANNELS or rate not in _RATES:
-        raise undecodable(f"its WAV header states {channels} channels at {rate} Hz")
-    if tag == _EXTENSIBLE:
-        tag = int.from_bytes(body[24:26], order)
-    sample_bytes = 4 if bits == 24 and frame_bytes == 4 * channels else (bits + 7) // 8
-    encoding = _ENCODINGS.get((tag, sample_bytes))
-    if encoding is None or order == "big":
-        return None, byte_rate, bits
-    return SampleFormat(rate, channels, encoding), rate * channels * sample_bytes, bits
+def _byte_order(head: bytes) -> ByteOrder:
+    return "big" if head[:4] == b"RIFX" else "little"
 
 
-def _is_placeholder(size: int) -> bool:
-    """A program that writes to a pipe declares about the largest signed or unsigned size."""
-    return size >> 24 in (0x7F, 0x80, 0xFF) or size >> 62 > 0
-
-
-def parse_header(content: ByteRange, head: bytes) -> WavHeader:
-    """`head` is the start of `content`, already read."""
-
+def _riff_layout(content: ByteRange, head: bytes, order: ByteOrder) -> _Layout:
     def read(offset: int, count: int) -> bytes:
         if offset + count <= len(head):
             return head[offset : offset + count]
         return content.read_at(offset, count)
 
-    order: chunks.ByteOrder = "big" if head[:4] == b"RIFX" else "little"
     riff_size = int.from_bytes(head[4:8], order)
     format_body, long_size = b"", None
-    offset = 12
-    start = declared_size = 0
+    offset, start, declared_size = 12, 0, 0
     while not (start and format_body):
         chunk = read(offset, 8)
         if len(chunk) < 8 or not any(chunk):
             raise undecodable("its WAV header is incomplete")
         name, size = chunk[:4], int.from_bytes(chunk[4:], order)
         if name == b"fmt ":
-            format_body = read(offset + 8, min(size, 26))
+            format_body = read(offset + 8, min(size, _FORMAT_BYTES))
         elif name == b"ds64":
             riff_size = int.from_bytes(read(offset + 8, 8), order)
             long_size = int.from_bytes(read(offset + 16, 8), order)
@@ -87,21 +78,79 @@ def parse_header(content: ByteRange, head: bytes) -> WavHeader:
             declared_size = size = size if long_size is None else long_size
         offset = chunks.next_chunk(content, offset + 8, size)
 
-    format, byte_rate, bits = _parse_format(format_body, order)
     riff_end, next_file = 8 + riff_size, None
-    if start < riff_end < content.size:
+    if start <= riff_end < content.size:
         for boundary in riff_end, riff_end + 1:
             if is_wav(read(boundary, 12)):
                 content, next_file = content.part(0, boundary), boundary
     stop = chunks.end_of_audio(content, start, declared_size, riff_end, order)
-    is_unstated = not byte_rate or (start + declared_size > stop and _is_placeholder(declared_size))
-    declared_seconds = None if is_unstated else declared_size / byte_rate
-    is_low_aligned = (
-        format is not None
-        and (format.encoding, bits) == ("int32", 24)
-        and _uses_low_bytes(content.part(start, stop))
+    return _Layout(format_body, start, stop, declared_size, next_file)
+
+
+def _wave64_layout(content: ByteRange) -> _Layout:
+    """Its chunks have names of 16 bytes, sizes of 8 that count those 24, and padding to 8."""
+    format_body, offset = b"", 40
+    while True:
+        chunk = content.read_at(offset, 24)
+        if len(chunk) < 24 or not any(chunk):
+            raise undecodable("its WAV header is incomplete")
+        start, size = offset + 24, max(0, int.from_bytes(chunk[16:], "little") - 24)
+        offset = start + size + -size % 8
+        if chunk.startswith(b"fmt "):
+            format_body = content.read_at(start, min(size, _FORMAT_BYTES))
+        elif chunk.startswith(b"data"):
+            following_size = int.from_bytes(content.read_at(offset + 16, 8), "little")
+            is_followed = any(content.read_at(offset, 4)) and (
+                24 <= following_size <= content.size - offset
+            )
+            is_finished = offset == content.size or is_followed
+            return _Layout(format_body, start, start + size if is_finished else content.size, size)
+
+
+def parse_header(content: ByteRange, head: bytes) -> WavHeader:
+    """`head` is the start of `content`, already read."""
+    order = _byte_order(head)
+    body, start, stop, declared_size, next_file = (
+        _wave64_layout(content) if head[:4] == b"riff" else _riff_layout(content, head, order)
     )
-    return WavHeader(format, start, stop, declared_seconds, next_file, is_low_aligned)
+    if len(body) < 16:
+        raise undecodable("its WAV header states no format")
+    fields = struct.unpack_from("<HHIIHH" if order == "little" else ">HHIIHH", body)
+    tag, channels, rate, byte_rate, frame_bytes, bits = fields
+    if not 0 < channels <= _MOST_CHANNELS or rate not in _RATES:
+        raise undecodable(f"its WAV header states {channels} channels at {rate} Hz")
+    if tag == _EXTENSIBLE:
+        tag = int.from_bytes(body[24:26], order)
+
+    is_padded = bits == 24 and frame_bytes == 4 * channels
+    sample_bytes = 4 if is_padded else (bits + 7) // 8
+    format = None
+    if order == "little" and (encoding := _ENCODINGS.get((tag, sample_bytes))):
+        format, byte_rate = SampleFormat(rate, channels, encoding), rate * channels * sample_bytes
+    is_piped = start + declared_size > stop and chunks.is_placeholder(declared_size)
+    return WavHeader(
+        format,
+        start,
+        stop,
+        None if is_piped or not byte_rate else declared_size / byte_rate,
+        next_file,
+        is_padded and _uses_low_bytes(content.part(start, stop)),
+        order == "big" or tag in _MISREAD_BY_FFMPEG,
+    )
+
+
+def for_decoder(content: ByteRange, header: WavHeader) -> ByteRange:
+    """The file up to the end of its samples, with sizes that say so."""
+    magic, content = content.read_at(0, 4), content.part(0, header.stop)
+    if magic == b"riff":
+        content = content.patched(16, header.stop.to_bytes(8, "little"))
+        data_size = 24 + header.stop - header.start
+        return content.patched(header.start - 8, data_size.to_bytes(8, "little"))
+    if magic not in (b"RIFF", b"RIFX"):  # RF64, whose sizes FFmpeg is told to ignore
+        return content
+    order = _byte_order(magic)
+    content = content.with_size_field(4, header.stop - 8, order)
+    return content.with_size_field(header.start - 4, header.stop - header.start, order)
 
 
 def _uses_low_bytes(words: ByteRange) -> bool:
