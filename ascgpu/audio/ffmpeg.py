@@ -10,7 +10,7 @@ from av.container import InputContainer
 from av.stream import Discard
 
 from ascgpu.audio.byte_range import ByteRange
-from ascgpu.audio.stream import TOLERATED_SECONDS, Block, Stream, undecodable
+from ascgpu.audio.stream import BLOCK_FRAMES, TOLERATED_SECONDS, Block, Stream, undecodable
 from ascgpu.core.errors import BadFile
 
 _STATING_LENGTH = "mov,ogg,aiff,caf,nistsphere,wv,ape,tta"
@@ -26,7 +26,6 @@ _OPTIONS = {
 _MP3_LENGTH = re.compile(rb"(?:(?:Xing|Info)\0\0\0[\1\3\5\7\t\x0b\r\x0f]|VBRI.{10})(.{4})", re.S)
 _TAG_OR_PADDING = b"ID3", b"TAG", b"APETAGEX", b"LYRICS", bytes(4)
 _CLOCK_TIME = re.compile(r"(\d+):(\d+):(\d+\.?\d*)")
-_CONVERTED_AT_ONCE = 1 << 14
 
 
 def _declared_seconds(
@@ -75,16 +74,27 @@ def _frames(
                 raise
 
 
-def _blocks(frames: Iterator[av.AudioFrame]) -> Iterator[Block]:
-    def layout(frame: av.AudioFrame) -> tuple[int, int, str, str]:
-        return frame.rate, frame.layout.nb_channels, frame.layout.name, frame.format.name
+def _gathered(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
+    """Frames of one layout, joined into long ones, since each conversion has a fixed cost."""
+    queue = av.AudioFifo()
+    for frame in frames:
+        frame.pts = None  # the queue would refuse a gap in the time stamps
+        queue.write(frame)
+        if queue.samples >= BLOCK_FRAMES and (joined := queue.read()):
+            yield joined
+    if joined := queue.read():
+        yield joined
 
-    for (rate, channels, *_), similar_frames in groupby(frames, layout):
-        # It only interleaves, converts to floats and gathers: the rate stays.
-        converter = av.AudioResampler("flt", frame_size=_CONVERTED_AT_ONCE)
-        for frame in chain(similar_frames, [None]):
-            for gathered in converter.resample(frame):
-                yield Block(gathered.to_ndarray().reshape(-1, channels), rate)
+
+def _blocks(frames: Iterator[av.AudioFrame]) -> Iterator[Block]:
+    def layout(frame: av.AudioFrame) -> tuple[int, str, str]:
+        return frame.rate, frame.layout.name, frame.format.name
+
+    for (rate, *_), similar_frames in groupby(frames, layout):
+        converter = av.AudioResampler("flt")  # to interleaved floats: the rate stays
+        for frame in chain(_gathered(similar_frames), [None]):
+            for floats in converter.resample(frame):
+                yield Block(floats.to_ndarray().reshape(floats.samples, -1), rate)
 
 
 @contextmanager
@@ -106,7 +116,7 @@ def _choose_audio(container: InputContainer) -> av.AudioStream:
     for track in container.streams:
         if track is not audio:
             track.discard = Discard.all
-    audio.codec_context.thread_count = 1  # files are decoded side by side instead
+    audio.codec_context.thread_count = 1  # a pool of threads would cost more than a clip does
     return audio
 
 

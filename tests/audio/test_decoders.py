@@ -155,6 +155,13 @@ def test_a_chain_may_break_off_in_the_headers_of_a_link(hear):
     assert heard.disagreement == "is cut off or damaged, and holds 6.0 s"
 
 
+@pytest.mark.parametrize("channels", [2, 8, 19])
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24"])
+def test_ffmpeg_keeps_every_channel_and_value(hear, channels, subtype):
+    content = by_soundfile(hum(0.5, channels=channels), "AIFF", subtype)
+    assert_array_equal(hear(content).samples, as_soundfile_reads(content))
+
+
 def test_a_video_may_lack_sound(hear):
     with pytest.raises(BadFile, match="has no audio stream"):
         hear(by_ffmpeg(None, "mp4", None, video_seconds=2))
