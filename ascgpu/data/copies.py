@@ -14,8 +14,8 @@ _BANDS = 22  # the lowest of 40; codecs and resamplers change the top ones
 _MOST_FRAMES = 512  # from the middle of a longer clip
 _TIMBRE_FRAMES, _TIMBRE_BANDS = 96, 20
 _AUDIBLE = 7.0, 11.0  # nats below the loudest frame between which a frame stops counting
-_LIKENESS, _BRIEF_LIKENESS = 0.8, 0.99  # cosines from which two movements are one
-_BRIEF = 12  # frames; fewer hold so little that unrelated clips can be alike by chance
+# Frames, and the cosine from which two movements are one: brief clips are sooner alike by chance.
+_LIKENESS = (8, 12, 45), (0.99, 0.92, 0.8)
 _BLOCK = 1 << 14  # frames worked on at a time, which stay in the processor's cache
 _SORTINGS, _REACH = 48, 4
 
@@ -96,7 +96,7 @@ def _near_pairs(prints: np.ndarray) -> np.ndarray:
     Rows are sorted by the signs of some columns, again and again, and compared only with the next
     few. Copies agree in nearly all signs, so they meet in some sorting.
     """
-    movements, brief = prints[:, _MOVEMENT], prints[:, _FRAMES] < _BRIEF
+    movements, needed = prints[:, _MOVEMENT], np.interp(prints[:, _FRAMES], *_LIKENESS)
     signs = np.zeros((128, len(prints)), np.uint8)
     signs[_MOVEMENT] = movements.T > 0
     words = np.packbits(signs.T, axis=1).copy().view(np.uint64).T  # [2, N]
@@ -114,8 +114,7 @@ def _near_pairs(prints: np.ndarray) -> np.ndarray:
             candidates.append(np.stack([order[close], order[close + gap]]))
         pairs = np.concatenate(candidates, 1)
         one, other = pairs = pairs[:, roots[pairs[0]] != roots[pairs[1]]]
-        needed = np.where(brief[one] | brief[other], _BRIEF_LIKENESS, _LIKENESS)
-        if (same := np.vecdot(movements[one], movements[other]) >= needed).any():
+        if (same := np.vecdot(movements[one], movements[other]) >= needed[pairs].max(0)).any():
             roots = components(len(prints), pairs_of(roots), pairs.T[same])
     return pairs_of(roots)
 

@@ -14,7 +14,6 @@ from ascgpu.data.corpus import Clip, Corpus, classes_of, clean
 from ascgpu.data.evidence import NEARLY_ALL
 from ascgpu.data.inference import Recordings, infer
 from ascgpu.data.links import components, members_by_key, pairs_by_key, pairs_of
-from ascgpu.data.neighbours import RUNS
 from ascgpu.data.splits import Fold
 from ascgpu.data.table import fold_name
 
@@ -95,7 +94,7 @@ def stated(corpus: Corpus, pattern: str | None, group_level: int | None) -> Corp
 
 
 def _groups_within_folds(
-    clips: list[Clip], prints: np.ndarray, originals: np.ndarray, runs: int
+    clips: list[Clip], prints: np.ndarray, originals: np.ndarray, count: int
 ) -> np.ndarray:
     """Groups under the data's own folds, where no fold's test clips may shape its training groups.
 
@@ -112,7 +111,7 @@ def _groups_within_folds(
     links = [pairs_of(given)]
     for part in parts:
         if len(inside := part[parts_reached[given[part]] == 1]):
-            recordings = infer([clips[i] for i in inside], prints[inside], originals[inside], runs)
+            recordings = infer([clips[i] for i in inside], prints[inside], originals[inside], count)
             links.append(inside[pairs_of(recordings.cautious)])
     return components(len(clips), *links)
 
@@ -160,21 +159,21 @@ def settle(
     `prints` [N, F] are their fingerprints. Without a number of `folds`, the data's own are kept.
     """
     classes, size = classes_of(clips), sum(not clip.held_out for clip in clips)
-    training, runs = clips[:size], max(RUNS, folds or DEFAULT_FOLDS)
+    training, count = clips[:size], folds or DEFAULT_FOLDS
     places = {name: label for label, name in enumerate(classes)}
     labels = np.array([places[clip.label] for clip in training])
     originals = copies.originals(prints[:size])
-    recordings = infer(training, prints[:size], originals, runs)
+    recordings = infer(training, prints[:size], originals, count)
     unnamed, is_named = _coverage(training, recordings.names)
     sources = [*grouped_by, *recordings.sources] if is_named else [*grouped_by]
     notes, caveats = [], [] if is_named else [NO_GROUPS]
 
     official = [] if folds else splits.own_folds(training, labels)
     if official:
-        groups = _groups_within_folds(training, prints, originals, runs)
+        groups = _groups_within_folds(training, prints, originals, count)
         chosen = official
     else:
-        groups, count = recordings.cautious, folds or DEFAULT_FOLDS
+        groups = recordings.cautious
         is_cut = len({clip.path for clip in training}) < size
         chosen = splits.generated_folds(training, labels, groups, count, seed, is_named or is_cut)
     shared, straddling, leaks = _leak("the folds", chosen, training, recordings)
@@ -216,9 +215,9 @@ def settle(
     shared.setdefault(final.name, np.zeros(0, bool))
     if len(final.test):
         originals = copies.originals(prints)
-        tested = infer(clips[size:], prints[size:], originals[size:], runs)
+        tested = infer(clips[size:], prints[size:], originals[size:], count)
         groups, names = np.concatenate([groups, size + tested.cautious]), names + tested.names
-        together = infer(clips, prints, originals, runs)
+        together = infer(clips, prints, originals, count)
         overlap, on_both_sides, leaks = _leak("the test set", [final], clips, together)
         shared, caveats = shared | overlap, caveats + leaks
         if on_both_sides:

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ascgpu.data import evidence, neighbours
+from ascgpu.data import evidence, neighbours, twins
 from ascgpu.data.copies import timbres
 from ascgpu.data.corpus import Clip
 from ascgpu.data.links import components, members_by_key, pairs_by_key, pairs_of
+from ascgpu.data.runs import runs
+
+_PARTED_TWINS = 0.45  # If runs part more than this share of the twins, names are a poor guide.
 
 
 @dataclass(frozen=True)
@@ -22,40 +25,46 @@ class Recordings:
     cautious: np.ndarray  # and by any series, and into runs of neighbours
 
 
+def _repeated(
+    files: list[Clip], texts: list[str], recordings: list[str | None], among: list[str | None]
+) -> set[str | None]:
+    """The recordings with a file name that comes twice in a class, where `among` has a value."""
+    keys = [(file.label, text, file.held_out) for file, text in zip(files, texts, strict=True)]
+    places = Counter(key for key, _ in {pair for pair in zip(keys, among, strict=True) if pair[1]})
+    return {recording for recording, key in zip(recordings, keys, strict=True) if places[key] > 1}
+
+
 def _shown(
-    files: list[Clip], stems: list[neighbours.Name], sounds: np.ndarray, copies: np.ndarray
+    files: list[Clip], stems: list[neighbours.Name], sounds: np.ndarray, ties: np.ndarray
 ) -> tuple[list[str | None], list[str], np.ndarray]:
     """What names and folders show: each file's recording, the sources in words, and the links."""
     texts = [evidence.stem_of(file) for file in files]
     in_name, forms = evidence.recording_in_name(texts)
-    # Names that come again in another folder count only within their folder, as each may have its
-    # own `take_0_30.wav`. Where the folders turn out to be no recordings, they count throughout.
-    uses = Counter(
-        (file.label, text, file.held_out) for file, text in zip(files, texts, strict=True)
-    )
-    local = {
-        recording
-        for recording, file, text in zip(in_name, files, texts, strict=True)
-        if uses[file.label, text, file.held_out] > 1
-    }
-    unique = pairs_by_key(None if recording in local else recording for recording in in_name)
-    folders = evidence.recording_folders(
-        files, stems, sounds, components(len(files), copies, unique)
-    )
+    if 0 < 2 * sum(map(bool, in_name)) < 3 * len({*in_name} - {None}):
+        # Nearly every file claims a recording of its own, which neighbours that sound alike belie.
+        classes = members_by_key(file.label for file in files)
+        pairs = neighbours.name_neighbours(classes, stems)
+        pairs = pairs[np.array([in_name[a] != in_name[b] for a, b in pairs.tolist()], bool)]
+        if neighbours.much_closer(sounds, pairs, neighbours.random_pairs(classes)):
+            in_name = [None] * len(files)
+
+    def name_links(folders: list[str | None]) -> np.ndarray:
+        """Each folder may have its own `take_0_30.wav`. Such names do not tie folders together."""
+        local = _repeated(files, texts, in_name, folders)
+        return pairs_by_key(None if recording in local else recording for recording in in_name)
+
+    units = components(len(files), ties, name_links([file.name for file in files]))
+    folders = evidence.recording_folders(files, stems, sounds, units)
     names: list[str | None] = []
     sources: dict[str, None] = {}
     for file, folder, recording, form in zip(files, folders, in_name, forms, strict=True):
         names.append(file.group or folder or recording)
         if names[-1] and not file.group:
             sources[evidence.FOLDERS if folder else form] = None
-    in_name_links = pairs_by_key(
-        None if folder and recording in local else recording
-        for folder, recording in zip(folders, in_name, strict=True)
-    )
-    return names, list(sources), np.concatenate([pairs_by_key(names), in_name_links])
+    return names, list(sources), np.concatenate([pairs_by_key(names), name_links(folders)])
 
 
-def infer(clips: list[Clip], prints: np.ndarray, originals: np.ndarray, runs: int) -> Recordings:
+def infer(clips: list[Clip], prints: np.ndarray, originals: np.ndarray, folds: int) -> Recordings:
     """`originals` [N] is equal for copies. Groups that were stated for all clips are believed."""
     same_file = pairs_by_key(clip.path for clip in clips)
     copies = pairs_by_key(originals.tolist())
@@ -78,6 +87,9 @@ def infer(clips: list[Clip], prints: np.ndarray, originals: np.ndarray, runs: in
     names, sources, links = _shown(files, stems, sounds, ties)
     known = likely = cautious = components(len(files), ties, links)
 
+    titles = {group: name for group, name in zip(known.tolist(), names, strict=True) if name}
+    names = [name or titles.get(group) for group, name in zip(known.tolist(), names, strict=True)]
+
     # A class is guessed at as a whole, so that a few named files cannot part from their neighbours.
     unnamed = np.array([name is None for name in names])
     for members in members_by_key(file.label for file in files):
@@ -88,7 +100,7 @@ def infer(clips: list[Clip], prints: np.ndarray, originals: np.ndarray, runs: in
             [stems[i] for i in guessed],
             sounds[guessed],
             known[guessed],
-            runs,
+            folds,
         )
         likely = components(len(files), pairs_of(known), guessed[series]) if borne_out else known
         cautious = components(len(files), pairs_of(known), guessed[joined])
@@ -104,7 +116,7 @@ def _guess(
     stems: list[neighbours.Name],
     sounds: np.ndarray,
     known: np.ndarray,
-    runs: int,
+    folds: int,
 ) -> tuple[np.ndarray, bool, np.ndarray]:
     """The links of series, whether a series' files sound alike, and the links of runs."""
     labels = [file.label for file in files]
@@ -114,12 +126,26 @@ def _guess(
         for file, stem in zip(files, stems, strict=True)
     ]
     names = neighbours.best_reading(stems, paths, classes, sounds)
-    units = components(len(files), pairs_by_key(known.tolist()))
-    starts = neighbours.series(names, classes, units)
-    series = pairs_by_key(starts)
-    within = pairs_by_key(
-        start and (start, label) for start, label in zip(starts, labels, strict=True)
-    )
-    borne_out = neighbours.much_closer(sounds, within, neighbours.random_pairs(classes))
-    units = components(len(files), pairs_of(units), series)
-    return series, borne_out, pairs_of(neighbours.runs(names, labels, sounds, units, runs))
+    known = components(len(files), pairs_by_key(known.tolist()))
+    starts = neighbours.series(names, classes, known)
+    series, by_chance = pairs_by_key(starts), neighbours.random_pairs(classes)
+    within = pairs_by_key(s and (s, label) for s, label in zip(starts, labels, strict=True))
+    borne_out = neighbours.much_closer(sounds, within, by_chance)
+    units = components(len(files), pairs_of(known), series)
+
+    # Where the order of names shows in the sound, so do the ends of recordings, however few. Where
+    # it does not, a cut costs little, and more runs give steadier folds.
+    successive = neighbours.name_neighbours(classes, names)
+    successive = successive[known[successive[:, 0]] != known[successive[:, 1]]]
+    fewest = min(3, folds) if neighbours.much_closer(sounds, successive, by_chance) else 2 * folds
+    numbers = runs(names, labels, sounds, known, units, fewest)
+
+    large = [members for members in classes if len(members) >= 2 * folds]
+    close = [twins.close_pairs(members, sounds) for members in large]
+    pairs = np.concatenate([np.empty((0, 2), int), *close])
+    pairs = pairs[known[pairs[:, 0]] != known[pairs[:, 1]]]
+    if (numbers[pairs[:, 0]] != numbers[pairs[:, 1]]).sum() > _PARTED_TWINS * len(pairs):
+        links = [twins.fitting(p, m, units, folds) for p, m in zip(close, large, strict=True)]
+        units = components(len(files), pairs_of(units), *links)
+        numbers = runs(names, labels, sounds, known, units, 2 * folds)
+    return series, borne_out, pairs_of(numbers)

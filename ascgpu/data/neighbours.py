@@ -1,21 +1,17 @@
-"""A cautious guess at recordings, from the order of file names and from how files sound.
+"""File names in natural order: which are neighbours, and which form a series.
 
-Cuts of a recording are nearly always neighbours by name. Files whose names start alike form a
-series, which stays whole, and each class is cut into a few runs, where the sound changes most.
+Cuts of a recording are nearly always neighbours by name. How alike neighbours sound tells whether
+the names have been read the right way.
 """
 
 import re
-from collections.abc import Hashable
 from itertools import chain, groupby
 
 import numpy as np
 
-from ascgpu.data.links import components, members_by_key, pairs_by_key, pairs_of
-
 Word = tuple[int, str]  # (digits, text) for a number and (0, text) for letters, so 9 precedes 10
 Name = tuple[Word, ...]
 
-RUNS = 8  # for each class. More give steadier folds, and more places to cut a recording by mistake.
 _WORD = re.compile(r"(\d+)|([^\W\d_]+)")
 _MUCH_CLOSER = 0.75  # a ratio of distances that chance seldom gives
 _FEWEST_PAIRS = 8  # to judge by
@@ -31,12 +27,14 @@ def distances(sounds: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     return np.linalg.norm(sounds[pairs[:, 0]] - sounds[pairs[:, 1]], axis=1)
 
 
-def much_closer(sounds: np.ndarray, pairs: np.ndarray, usual: np.ndarray) -> bool:
-    """Whether the files of `pairs` clearly sound more alike than those of the `usual` pairs."""
-    if min(len(pairs), len(usual)) < _FEWEST_PAIRS:
+def much_closer(
+    sounds: np.ndarray, pairs: np.ndarray, usual: np.ndarray, beyond_chance: bool = True
+) -> bool:
+    """Whether the files of `pairs` sound much more alike than those of the `usual` pairs."""
+    if min(len(pairs), len(usual)) < (_FEWEST_PAIRS if beyond_chance else 1):
         return False
     near, far = distances(sounds, pairs), distances(sounds, usual)
-    error = np.sqrt(near.var() / len(near) + far.var() / len(far))
+    error = beyond_chance * np.sqrt(near.var() / len(near) + far.var() / len(far))
     return bool(near.mean() < min(_MUCH_CLOSER * far.mean(), far.mean() - 2.5 * error))
 
 
@@ -45,13 +43,13 @@ def _successive(orders: list[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.empty((0, 2), int), *pairs])
 
 
-def _sorted(members: np.ndarray, names: list[Name]) -> np.ndarray:
+def in_name_order(members: np.ndarray, names: list[Name]) -> np.ndarray:
     return np.array(sorted(members.tolist(), key=names.__getitem__))
 
 
 def name_neighbours(sets: list[np.ndarray], names: list[Name]) -> np.ndarray:
     """[pairs, 2]: files that follow each other by name, within each set of indices."""
-    return _successive([_sorted(members, names) for members in sets])
+    return _successive([in_name_order(members, names) for members in sets])
 
 
 def random_pairs(sets: list[np.ndarray]) -> np.ndarray:
@@ -94,7 +92,7 @@ def series(names: list[Name], classes: list[np.ndarray], units: np.ndarray) -> l
     several: set[Name] = set()
     for members in classes:
         total = len(np.unique(units[members]))
-        pending = [(_sorted(members, names).tolist(), 0)]
+        pending = [(in_name_order(members, names).tolist(), 0)]
         while pending:
             files, depth = pending.pop()
             branches = _branches(files, names, depth)
@@ -123,43 +121,3 @@ def _has_parts(files: list[int], names: list[Name], depth: int) -> bool:
         depth += 1
     parts = [branch for branch in branches if names[branch[0]] != names[branch[-1]]]
     return len(parts) > 1 and 2 * sum(map(len, parts)) > len(files)
-
-
-def _cut_into_runs(sounds: np.ndarray, count: int) -> np.ndarray:
-    """[N] run numbers for sounds [N, values] in order: the likest neighbours are joined first."""
-    starts, sizes = np.arange(len(sounds)), np.ones(len(sounds))
-    sums = sounds.astype(float)
-    while len(starts) > count:
-        # Ward's criterion, which keeps runs of like size, and leaves no odd clip on its own.
-        costs = np.square(np.diff(sums / sizes[:, None], axis=0)).sum(1)
-        costs *= sizes[1:] * sizes[:-1] / (sizes[1:] + sizes[:-1])
-        # While there are many, the cheapest tenth are joined at once, though no two in a row.
-        cheapest = np.argsort(costs, kind="stable")[: max(1, (len(starts) - 4 * count) // 10)]
-        cheapest = cheapest[~(np.isin(cheapest - 1, cheapest) & (cheapest % 2 == 1))]
-        kept = np.delete(np.arange(len(starts)), cheapest + 1)
-        starts, sizes, sums = starts[kept], *(np.add.reduceat(v, kept) for v in (sizes, sums))
-    return np.searchsorted(starts, np.arange(len(sounds)), side="right")
-
-
-def runs(
-    names: list[Name], labels: list[str], sounds: np.ndarray, units: np.ndarray, count: int
-) -> np.ndarray:
-    """[N] numbers that join the `units` of each class into `count` runs of neighbours."""
-    # Of a file and its copies, the one that sounds most like its neighbours gives their place.
-    pairs = name_neighbours(members_by_key(labels), names)
-    pairs = pairs[units[pairs[:, 0]] != units[pairs[:, 1]]]
-    gaps, sides = np.zeros(len(names)), np.bincount(pairs.ravel(), minlength=len(names))
-    np.add.at(gaps, pairs, distances(sounds, pairs)[:, None])
-    gaps = np.where(sides > 0, gaps / np.maximum(sides, 1), np.inf)
-    by_unit = members_by_key(units.tolist())
-    leaders = np.array([members[gaps[members].argmin()] for members in by_unit])
-    means = np.zeros_like(sounds)
-    np.add.at(means, units, sounds)
-    means = means[units] / np.bincount(units)[units, None]
-    # A unit with several labels runs only with its like, so that no class loses its runs.
-    keys: list[Hashable | None] = [None] * len(names)
-    for alike in members_by_key(frozenset(labels[i] for i in members) for members in by_unit):
-        order = _sorted(leaders[alike], names)
-        for index, run in zip(order, _cut_into_runs(means[order], count).tolist(), strict=True):
-            keys[index] = order[0], run
-    return components(len(names), pairs_of(units), pairs_by_key(keys))
