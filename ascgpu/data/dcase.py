@@ -3,12 +3,13 @@
 import re
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from ascgpu.core.errors import UserError
-from ascgpu.data.corpus import Clip, Corpus
+from ascgpu.data.corpus import Clip, Corpus, clean
+from ascgpu.data.evidence import SPAN
 from ascgpu.data.folder import is_clutter
-from ascgpu.data.table import clip_at, read_rows
+from ascgpu.data.table import Files, read_rows
 
 _TAU_NAME = re.compile(r"[a-z_]+-(?P<city>[a-z]+)-(?P<location>\d+)-\d+-(?P<device>\w+)")
 
@@ -31,14 +32,14 @@ def locate(path: Path, ending: str = "") -> Path:
         return path
     inside = [p for p in sorted(path.glob("*")) if not is_clutter(p.name) and is_dcase(p)]
     preferred = [p for p in inside if p.name.lower().endswith(ending or "development")]
-    found = preferred or ([] if ending else inside)
-    if len(found) != 1:
+    sets = preferred or ([] if ending else inside)
+    if len(sets) != 1:
         raise UserError(
             f"Expected one {'*' + ending if ending else 'DCASE'} folder, with meta.txt or "
-            f"meta.csv, at {path}; found {len(found)}. Point the path at it, or fetch it with "
+            f"meta.csv, at {path}; found {len(sets)}. Point the path at it, or fetch it with "
             "python -m ascgpu.download."
         )
-    return found[0]
+    return sets[0]
 
 
 def _rows(path: Path, columns: int) -> list[list[str]]:
@@ -49,29 +50,55 @@ def _rows(path: Path, columns: int) -> list[list[str]]:
     return [cells for _, cells in rows]
 
 
-def _clip(root: Path, cells: list[str]) -> Clip:
-    clip = clip_at(root, cells[0], cells[1], group=cells[2] or None if len(cells) > 2 else None)
+def _stem(listed: str) -> str:
+    return clean(PureWindowsPath(listed).stem)  # which takes both kinds of slash
+
+
+def _recording_of(first_name: str) -> str | None:
+    """An evaluation clip that was first named audio/a042_53_83.wav is from the recording a042."""
+    span = SPAN.fullmatch(_stem(first_name)) if Path(first_name).suffix[1:2].isalpha() else None
+    return span[1] if span else None
+
+
+def _mapped_recordings(root: Path) -> dict[str, str]:
+    """Recordings by stem, from the first names in map.txt (2017) or the evaluate list (2016)."""
+    path, recordings = _list_file(root / "evaluation_setup", "map"), {}
+    for cells in _rows(path, 2) if path else []:
+        if recording := next(filter(None, map(_recording_of, cells)), None):
+            recordings.update(dict.fromkeys(map(_stem, cells[:2]), recording))
+    scored = _list_file(root / "evaluation_setup", "evaluate")
+    for cells in _rows(scored, 2) if scored else []:
+        if len(cells) > 2 and (recording := _recording_of(cells[2])):
+            recordings[_stem(cells[0])] = recording
+    return recordings
+
+
+def _clip(files: Files, cells: list[str], recordings: dict[str, str]) -> Clip:
+    mapped = recordings.get(_stem(cells[0])) if recordings else None
+    listed = _recording_of(cells[2]) or clean(cells[2]) if len(cells) > 2 else None
+    clip = files.clip(cells[0], cells[1], group=mapped or listed or None)
     if tau := _TAU_NAME.fullmatch(clip.path.stem):
         tags = {"device": tau["device"], "city": tau["city"]}
         return replace(clip, group=clip.group or f"{tau['city']}-{tau['location']}", tags=tags)
     return clip
 
 
-def _error_spans(root: Path) -> dict[Path, list[tuple[float, float]]]:
-    path, spans = root / "error.txt", defaultdict(list)
+def _error_spans(files: Files) -> dict[Path, list[tuple[float, float]]]:
+    path, spans = files.root / "error.txt", defaultdict(list)
     if not path.is_file():
         raise UserError(f"data.skip_error_spans=true, but there is no {path}.")
     for name, onset, offset, *_ in _rows(path, 3):
         try:
-            spans[clip_at(root, name, "").path].append((float(onset), float(offset)))
+            spans[files.clip(name).path].append((float(onset), float(offset)))
         except ValueError as error:
             raise UserError(f"{path}: the times of {name} are not numbers of seconds.") from error
     return spans
 
 
 def read_dcase(root: Path, skip_error_spans: bool = False) -> Corpus:
-    listed = _all_clips_list(root)
-    clips = [_clip(root, cells) for cells in _rows(listed, 2)] if listed else []
+    listed, files = _all_clips_list(root), Files(root)
+    recordings = _mapped_recordings(root)
+    clips = [_clip(files, cells, recordings) for cells in _rows(listed, 2)] if listed else []
     known = {clip.path for clip in clips}
     trains: dict[Path, list[str]] = defaultdict(list)
     tests: dict[Path, list[str]] = defaultdict(list)
@@ -82,15 +109,15 @@ def read_dcase(root: Path, skip_error_spans: bool = False) -> Corpus:
             if not (path := _list_file(setup, f"fold{fold}_{role}")):
                 raise UserError(f"{setup} lacks the list fold{fold}_{role}.")
             for cells in _rows(path, 1 if role == "test" else 2):
-                members[at := clip_at(root, cells[0], "").path].append(fold)
+                members[at := files.clip(cells[0]).path].append(fold)
                 if at not in known:
                     if role == "test":
                         raise UserError(f"{path} lists {cells[0]}, which has no label anywhere.")
-                    clips.append(_clip(root, cells))
+                    clips.append(_clip(files, cells, recordings))
                     known.add(at)
     if not clips:
         raise UserError(f"{root} has no labels: expected meta.txt, meta.csv or an evaluate list.")
-    spans = _error_spans(root) if skip_error_spans else {}
+    spans = _error_spans(files) if skip_error_spans else {}
     clips = [
         replace(
             clip,

@@ -10,10 +10,10 @@ from ascgpu.data.table import read_table
 
 def _read(path: Path, table: str) -> Corpus:
     """The table may be one folder deeper, as it is when an archive has just been unpacked."""
-    found = [path / table] if (path / table).is_file() else sorted(path.glob(f"*/{table}"))
-    if len(found) != 1:
+    tables = [path / table] if (path / table).is_file() else sorted(path.glob(f"*/{table}"))
+    if len(tables) != 1:
         raise UserError(f"Expected {table} in {path}. Point data.path at the unpacked set.")
-    return read_table(found[0], found[0].parent.parent / "audio", {})
+    return read_table(tables[0], tables[0].parent.parent / "audio", {})
 
 
 def read_esc50(path: Path) -> Corpus:

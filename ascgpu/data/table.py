@@ -2,12 +2,16 @@
 
 import csv
 import io
+import os
 import re
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from ascgpu.core.errors import UserError
-from ascgpu.data.corpus import Clip, Corpus, clean
+from ascgpu.data.corpus import MOST_CLIPS, Clip, Corpus, clean
 
 # A column with the role's own name wins. Among the other names there must be no choice to make.
 NAMES = {
@@ -19,20 +23,40 @@ NAMES = {
 Row = tuple[int, list[str]]  # a line number, and the cells
 
 
-def read_rows(path: Path, delimiter: str) -> list[Row]:
-    """The rows that are not blank, with their cells stripped."""
+def _text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
+
+
+def _parse(path: Path, text: str, delimiter: str) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        for cells in reader:
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield reader.line_num, stripped
     except csv.Error as error:
         raise UserError(
             f"{path}, line {reader.line_num}: {error}. Is a quote left open?"
         ) from error
-    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _limited(path: Path, text: str, delimiter: str, headings: int) -> list[Row]:
+    """All rows, if there are not too many after the first `headings`."""
+    # Counting first keeps nothing, and so refuses a huge table at once.
+    beyond = islice(_parse(path, text, delimiter), headings + MOST_CLIPS, None)
+    if text.count("\n") >= MOST_CLIPS and next(beyond, None):
+        raise UserError(
+            f"{path} has more than {MOST_CLIPS:,} rows, which is the most clips that a run takes. "
+            "Use a part of it."
+        )
+    return list(_parse(path, text, delimiter))
+
+
+def read_rows(path: Path, delimiter: str) -> list[Row]:
+    """The rows that are not blank, with their cells stripped. The first may be a header."""
+    return _limited(path, _text(path), delimiter, 1)
 
 
 def _plain(name: str) -> str:
@@ -48,11 +72,11 @@ def _candidates(header: list[str], role: str, chosen: str | None) -> list[int]:
 
 def _find_header(path: Path, chosen: Mapping[str, str | None]) -> list[Row]:
     """The rows from the header on, under the delimiter that makes a header appear."""
+    text = _text(path)
     for delimiter in ",;\t":
-        rows = read_rows(path, delimiter)
-        for place, (_, cells) in enumerate(rows[:100]):
+        for place, (_, cells) in enumerate(islice(_parse(path, text, delimiter), 100)):
             if all(_candidates(cells, role, chosen.get(role)) for role in ("path", "label")):
-                return rows[place:]
+                return _limited(path, text, delimiter, place + 1)[place:]
     raise UserError(
         f"{path} has no header row with the columns {chosen.get('path') or 'path'} and "
         f"{chosen.get('label') or 'label'}, separated by commas, semicolons or tabs. "
@@ -65,14 +89,14 @@ def read_records(path: Path, chosen: Mapping[str, str | None]) -> list[dict[str,
     (_, header), *rows = _find_header(path, chosen)
     columns = {}
     for role in NAMES:
-        found = _candidates(header, role, chosen.get(role))
-        if len(found) > 1:
+        candidates = _candidates(header, role, chosen.get(role))
+        if len(candidates) > 1:
             raise UserError(
-                f"{path}: {' and '.join(header[i] for i in found)} could each be the {role} "
+                f"{path}: {' and '.join(header[i] for i in candidates)} could each be the {role} "
                 f"column. Rename one, or choose with data.{role}_column."
             )
-        if found:
-            columns[role] = found[0]
+        if candidates:
+            columns[role] = candidates[0]
         elif chosen.get(role):
             raise UserError(f"{path} has no column {chosen[role]!r}. It has: {', '.join(header)}.")
     records, width = [], max(index for index, cell in enumerate(header) if cell) + 1
@@ -98,9 +122,35 @@ def read_records(path: Path, chosen: Mapping[str, str | None]) -> list[dict[str,
     return records
 
 
-def clip_at(root: Path, listed: str, label: str, **facts: object) -> Clip:
-    name = Path(listed.replace("\\", "/"))
-    return Clip(root / name, name.as_posix(), clean(label), **facts)  # type: ignore[arg-type]
+class Files:
+    """The files that a list names below `root`, however it and the disk encode their accents."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._entries: dict[Path, dict[str, str]] = {}
+
+    def _spelled(self, folder: Path, part: str) -> str:
+        if part.isascii() or os.path.lexists(folder / part):
+            return part
+        if folder not in self._entries:
+            try:
+                self._entries[folder] = {_composed(p.name): p.name for p in folder.iterdir()}
+            except OSError:  # the file is reported as missing when it is read
+                self._entries[folder] = {}
+        return self._entries[folder].get(_composed(part), part)
+
+    def clip(self, listed: str, label: str = "", **facts: Any) -> Clip:
+        name = Path(listed.replace("\\", "/"))
+        path = self.root / name
+        if not listed.isascii():
+            path = self.root
+            for part in name.parts:
+                path /= self._spelled(path, part)
+        return Clip(path, _composed(name.as_posix()), clean(label), **facts)
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
 
 
 def fold_name(text: str) -> str:
@@ -113,9 +163,9 @@ def read_table(path: Path, root: Path | None, chosen: Mapping[str, str | None]) 
     """Paths are relative to `root`, or else to the table's folder."""
     if path.is_dir():
         raise UserError(f"{path} is a folder. Give the table's file, or use data=folder.")
+    files = Files(root or path.parent)
     clips = [
-        clip_at(
-            root or path.parent,
+        files.clip(
             record["path"],
             record["label"],
             group=clean(record.get("group", "")) or None,
