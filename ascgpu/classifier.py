@@ -135,7 +135,9 @@ class Classifier:
         """Each clip of the requests in turn, with its prediction or what is wrong with it."""
         silence = self.decide(np.full(len(self.classes), 1 / len(self.classes)), SILENT)
         for placed, batch in self._batches(requests):
-            predictions = iter(placed._predictions(Clips.unnamed(batch.inputs)) if batch.usable else ())
+            predictions = iter(
+                placed._predictions(Clips.unnamed(batch.inputs)) if batch.usable else ()
+            )
             for piece in batch.pieces:
                 if piece.failure:
                     yield piece, silence if isinstance(piece.failure, Silent) else piece.failure

@@ -5,19 +5,18 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from ascgpu.cli.config import resolved
 from ascgpu.cli.guard import guarded
-from ascgpu.cli.hydra_app import start
-from ascgpu.core import kinds
+from ascgpu.cli.hydra_app import settings_of, start
+from ascgpu.cli.jobs import ExtractJob, job_of
 
 
 def job(cfg: DictConfig) -> None:
-    config = resolved(cfg)
-    kinds.import_plugins(config["plugins"])
-    from ascgpu.features.export import export
+    asked = job_of(ExtractJob, settings_of(cfg))
+    from ascgpu.library.exporting import export
 
-    count = export(config)
-    print(f"Wrote {count} file(s) to {Path(config['output_dir'])}")
+    root, out = Path(asked.input).expanduser(), Path(asked.output_dir).expanduser()
+    count = export(root, out, asked.features, asked.data, asked.device, asked.overwrite)
+    print(f"Wrote {count} file(s) to {out}")
 
 
 def main() -> None:

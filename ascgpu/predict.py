@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import math
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ import ascgpu
 from ascgpu.cli.guard import guarded
 from ascgpu.core import files, kinds
 from ascgpu.core.errors import BadFile, UserError
-from ascgpu.runtime.console import say
+from ascgpu.runtime.console import printable, say
 
 if TYPE_CHECKING:
     from ascgpu.classifier import Classifier, Prediction
@@ -54,48 +53,53 @@ def _cells(prediction: Prediction) -> list[str]:
 
 
 def _one_line(text: str) -> str:
-    return " ".join(text.replace("\t", " ").splitlines())
+    return " ".join(printable(text).splitlines())
+
+
+def _print_row(cells: list[str]) -> None:
+    """Without control characters, which could reach a terminal through a pipe too."""
+    print(files.csv_line([*map(printable, cells)]), end="", flush=True)
 
 
 def _label_files(
     classifier: Classifier, paths: dict[Path, str], args: argparse.Namespace
-) -> Iterator[tuple[Path, BadFile]]:
+) -> Iterator[BadFile]:
     if args.format == "csv":
-        sys.stdout.write(files.csv_line(["path", "label", "probability", "flag"]))
-    for path, found in zip(paths, classifier.predict_each(paths), strict=True):
-        if isinstance(found, BadFile):
-            yield path, found
+        _print_row(["path", "label", "probability", "flag"])
+    for path, outcome in zip(paths, classifier.predict_each(paths), strict=True):
+        if isinstance(outcome, BadFile):
+            yield BadFile(f"{path} {outcome}")
         elif args.format == "csv":
-            sys.stdout.write(files.csv_line([str(path), *_cells(found)]))
+            _print_row([str(path), *_cells(outcome)])
         else:
-            print(_one_line(paths[path]), _one_line(found.label), sep="\t")
-            if found.flag:
-                say(f"{path} is {found.flag}")
+            print(_one_line(paths[path]), _one_line(outcome.label), sep="\t")
+            if outcome.flag:
+                say(f"{path} is {outcome.flag}")
 
 
 def _label_windows(
     classifier: Classifier, paths: dict[Path, str], args: argparse.Namespace
-) -> Iterator[tuple[Path, BadFile]]:
-    from ascgpu import timeline
+) -> Iterator[BadFile]:
+    from ascgpu.library import timeline
 
     if len(paths) > 1 and (args.plot or args.format == "audacity"):
         raise UserError(f"--plot and --format audacity take one recording; got {len(paths)}.")
     if args.format == "csv":
-        sys.stdout.write(files.csv_line(["path", "start", "end", "label", "probability", "flag"]))
+        _print_row(["path", "start", "end", "label", "probability", "flag"])
     for path in paths:
         rows, drawn = classifier.timeline(path, args.window, args.hop), []
         try:
-            for start, end, found in timeline.smoothed(rows, classifier, (args.smooth or 1) // 2):
+            for start, end, outcome in timeline.smoothed(rows, classifier, (args.smooth or 1) // 2):
                 times = f"{start:.3f}", f"{end:.3f}"
                 if args.format == "csv":
-                    print(files.csv_line([str(path), *times, *_cells(found)]), end="", flush=True)
+                    _print_row([str(path), *times, *_cells(outcome)])
                 else:
-                    label = f"({found.flag})" if found.flag else _one_line(found.label)
+                    label = f"({outcome.flag})" if outcome.flag else _one_line(outcome.label)
                     print(*times, label, sep="\t", flush=True)
                 if args.plot:
-                    drawn.append((start, end, found))
+                    drawn.append((start, end, outcome))
         except BadFile as error:
-            yield path, error
+            yield error
         if drawn:
             files.write(args.plot, timeline.plot(drawn, classifier.classes, path.name))
 
@@ -104,23 +108,25 @@ def main() -> int:
     args = _arguments()
     kinds.import_plugins(args.plugin)
     classifier = ascgpu.load(args.model, args.device)
-    from ascgpu.data.folder import require_found
+    from ascgpu.data.folder import find_with_notes
 
     if classifier.caveats:
         say(f"This model's probabilities carry its run's caveats: {'; '.join(classifier.caveats)}.")
     status, paths = 0, {}
     for given in args.inputs:
         try:
-            found = require_found(given, classifier.source.input)
+            recordings, notes = find_with_notes(given, classifier.source.input)
         except UserError as error:
             say(f"Error: {error}")
-            status, found = 1, []
-        for path in found:  # a submission names files as its data set does: audio/1.wav
+            status, recordings, notes = 1, [], []
+        for note in notes:
+            say(note)
+        for path in recordings:  # a submission names files as its data set does: audio/1.wav
             paths[path] = (
                 f"audio/{path.name}" if path.absolute().parent.name == "audio" else path.as_posix()
             )
-    for path, cause in (_label_windows if args.window else _label_files)(classifier, paths, args):
-        say(f"Error: {path} {cause}")
+    for failure in (_label_windows if args.window else _label_files)(classifier, paths, args):
+        say(f"Error: {failure}")
         status = 1
     return status
 

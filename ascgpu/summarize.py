@@ -12,9 +12,7 @@ def main() -> None:
     parser.add_argument(
         "folders", type=Path, nargs="+", metavar="DIR", help="runs, or their parents"
     )
-    parser.add_argument(
-        "--output", type=Path, metavar="DIR", help="for summary.csv and summary.svg"
-    )
+    parser.add_argument("--output", type=Path, metavar="DIR", help="for summary.csv, .svg and .tex")
     args = parser.parse_args()
     print(summarize(args.folders, args.output))
 

@@ -1,15 +1,10 @@
 defaults:
+  - defaults/extract@_global_
   - shared/command@_global_
   - _self_
   - features: mfcc
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
-
-input: null # a file or a folder
-data:
-  input: audio # or logmel
-  rate: null # null: the lowest among the files
-  frame_rate: 50
 
 hydra:
   help:

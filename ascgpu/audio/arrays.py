@@ -92,7 +92,9 @@ def _npy_layout(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     """Parsing a header takes longer than reading a short clip, and most of a set's are equal."""
     file = io.BytesIO(header)
     version_1 = np.lib.format.read_magic(file) == (1, 0)
-    parse = np.lib.format.read_array_header_1_0 if version_1 else np.lib.format.read_array_header_2_0
+    parse = (
+        np.lib.format.read_array_header_1_0 if version_1 else np.lib.format.read_array_header_2_0
+    )
     return parse(file)
 
 
@@ -131,5 +133,5 @@ def open_origin(origin: Origin, source: Source, header_only: bool = False) -> Op
     if isinstance(origin, Samples):
         return ArrayRecording(origin.values, origin.rate)
     if source.input == "audio":
-        return Recording(origin)
+        return Recording(origin, in_memory=not header_only)
     return ArrayRecording(_mapped(origin, source.input), source.rate)

@@ -117,7 +117,7 @@ def _without_spans(raw: np.ndarray, stretch: Stretch, request: Request, rate: in
 
 
 class _Reader(threading.Thread):
-    """Works through its share of the jobs. It fills one of its two slots while the other is used."""
+    """Works through its share of the jobs. It fills one slot while its other is in use."""
 
     def __init__(self, requests: Sequence[Request], jobs: Sequence[range], reading: Reading):
         super().__init__(daemon=True)

@@ -33,7 +33,9 @@ class Recording:
     files deliver float32, and their decoder starts only when their format or samples are needed.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], in_memory: bool = True) -> None:
+        """Without `in_memory`, a compressed file is read only as far as it is decoded."""
+        self._most_in_memory = MOST_BYTES_IN_MEMORY if in_memory else 0
         self._path = os.fspath(path)
         self._plain_format: SampleFormat | None = None
         self._content: bytes | None = None
@@ -79,7 +81,7 @@ class Recording:
         self._file.seek(header.start)
 
     def _content_in_memory(self) -> bytes | None:
-        if self._content is None and not self.is_plain and self._size <= MOST_BYTES_IN_MEMORY:
+        if self._content is None and not self.is_plain and self._size <= self._most_in_memory:
             self._content = ByteRange(self._file, 0, self._size).read_at(0, self._size)
             self._size = len(self._content)
         return self._content

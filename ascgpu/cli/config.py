@@ -1,73 +1,84 @@
-"""Checking a composed config before torch is imported."""
+"""Hydra's configs: their defaults come from Python, and a setting that does nothing is an error."""
 
+import dataclasses
+from functools import cache
 from typing import Any, cast
 
-from hydra.core.hydra_config import HydraConfig
+from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
+from ascgpu.cli.jobs import ExtractJob, TrainJob
+from ascgpu.core import kinds
 from ascgpu.core.errors import UserError
-from ascgpu.core.kinds import BUILT_IN
-from ascgpu.core.settings import check
+from ascgpu.core.settings import defaults
+from ascgpu.data.settings import InputSettings
 
-_AUDIO_ONLY = "data.rate", "features.window", "features.hop", "features.bands", "features.floor"
-
-
-def _check_values(tree: dict[str, Any], prefix: str) -> None:
-    if isinstance(tree.get("kind"), str) and tree["kind"] not in BUILT_IN:
-        return  # a plugin's settings are its own
-    for key, value in tree.items():
-        check("path" if (prefix, key) == ("", "input") else key, value, prefix)
-        if key in ("branches", "views") and isinstance(value, dict):
-            for name, branch in value.items():
-                _check_values(branch if isinstance(branch, dict) else {}, f"{prefix}{key}.{name}.")
-        elif isinstance(value, dict) and key != "groups":
-            _check_values(value, f"{prefix}{key}.")
-        elif key in ("data", "features", "system", "inner", "clusters") and value is not None:
-            group = ("system" if key == "inner" else key) + (f"@{prefix}{key}" if prefix else "")
-            raise UserError(f"{prefix}{key}={value} names no config. Write {group}={value}.")
+_AUDIO_ONLY = "features.window", "features.hop", "features.bands", "features.floor"
+_CHOICES = "data", "features", "system", "inner"  # which conf/ fills from a group of configs
+NEEDS_GMM = "The default system is the ensemble: add system=gmm"
 
 
-def _may_add(cfg: DictConfig, key: str) -> bool:
+def _node(kind: type) -> dict[str, Any]:
+    """Every setting of a class with its default, or with null if it has none."""
+    usual = defaults(kind)
+    names = [field.name for field in dataclasses.fields(kind) if field.name not in _CHOICES]
+    return {name: kinds.describe(usual.get(name)) for name in names}
+
+
+@cache
+def register_defaults() -> None:
+    """As the group `defaults`, from which the files in conf/ start."""
+    nodes = {name: {"kind": name, **_node(kinds.find(name))} for name in kinds.SETTINGS}
+    nodes |= {
+        "train": _node(TrainJob),
+        "extract": _node(ExtractJob) | {"data": _node(InputSettings)},
+    }
+    for name, node in nodes.items():
+        ConfigStore.instance().store(name, node, "defaults")
+
+
+def _may_add(cfg: DictConfig, key: str, groups: set[str]) -> bool:
     """A config group, an entry of a mapping that users fill, or a plugin's own setting."""
-    if "@" in key or key in HydraConfig.get().runtime.choices:
+    if "@" in key or key in groups:
         return True
     parent = OmegaConf.select(cfg, key.rpartition(".")[0], default=None)
-    plugin = isinstance(parent, DictConfig) and "kind" in parent and parent.kind not in BUILT_IN
+    plugin = (
+        isinstance(parent, DictConfig) and "kind" in parent and parent.kind not in kinds.BUILT_IN
+    )
     return plugin or bool({"branches", "views", "groups"} & {*key.split(".")})
 
 
-def _check_used(cfg: DictConfig, overrides: list[str]) -> None:
-    """A setting that would change nothing is a mistake."""
+def _require_used(cfg: DictConfig, overrides: list[str], groups: set[str]) -> None:
     system = str(OmegaConf.to_container(cfg.system)) if "system" in cfg else "${features}"
+    keys = [override.partition("=")[0].lstrip("+~") for override in overrides]
     if "clusters" in cfg and "oc.select:clusters" not in system:
         raise UserError(f"system={cfg.system.kind} ignores clusters: they are for system=gmm.")
-    for override in overrides:
-        key = override.partition("=")[0].lstrip("+~")
+    for override, key in zip(overrides, keys, strict=True):
         about_features = key.partition(".")[0] == "features"
-        if override.startswith("+") and not override.startswith("++") and not _may_add(cfg, key):
+        if override.startswith("+") and not _may_add(cfg, key, groups) and override[1] != "+":
             raise UserError(f"{key} would be ignored: the chosen configs have no such setting.")
         if about_features and "${features}" not in system:
-            raise UserError(f"system={cfg.system.kind} ignores {key}: it names its own features.")
-        if ".branches." in key and key.endswith(".channel"):
-            raise UserError(f"{key} is ignored: a fusion's channels are in system.channels.")
-        unused = {
-            "audio": key == "data.frame_rate",
+            advice = "" if "system" in keys or cfg.system.kind != "ensemble" else f" {NEEDS_GMM}."
+            raise UserError(
+                f"system={cfg.system.kind} ignores {key}: it names its own features.{advice}"
+            )
+        is_unused = {
             "logmel": key in _AUDIO_ONLY,
-            "features": key in _AUDIO_ONLY or (about_features and override != "features=mfcc"),
+            "features": about_features and override != "features=mfcc",
         }
-        if unused[cfg.data.input]:
+        if is_unused.get(cfg.data.input):
             raise UserError(f"{key} is ignored with data.input={cfg.data.input}. Leave it out.")
 
 
-def resolved(cfg: DictConfig) -> dict[str, Any]:
-    """The job's settings as plain values."""
+def resolved(cfg: DictConfig, overrides: list[str], groups: set[str]) -> dict[str, Any]:
+    """A job's settings as plain values. `groups` are the config groups that it has."""
     for key in ("data.path", "input", "output_dir", "clusters.counts"):
         parent, _, name = key.rpartition(".")
         node = OmegaConf.select(cfg, parent) if parent else cfg
-        if isinstance(node, DictConfig) and name in node and node[name] is None:
+        if isinstance(node, DictConfig) and name in node and node[name] in (None, []):
             example = """'clusters.counts=[["park",3]]'""" if name == "counts" else f"{key}=PATH"
             raise UserError(f"{key} is needed, as in {example}.")
     config = cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True))
-    _check_values(config, "")
-    _check_used(cfg, list(HydraConfig.get().overrides.task))
+    if all(isinstance(config.get(key, {}), dict) for key in ("data", "system")):
+        _require_used(cfg, overrides, groups)
     return config

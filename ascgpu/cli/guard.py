@@ -5,10 +5,11 @@ import io
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 from ascgpu.core.errors import UserError
-from ascgpu.runtime.console import say
+from ascgpu.runtime.console import say, show_progress
 
 
 def explain(error: BaseException) -> str | None:
@@ -30,6 +31,12 @@ def explain(error: BaseException) -> str | None:
 
 
 def guarded(main: Callable[[], int | None]) -> NoReturn:
+    # torch's idle threads wait busily for milliseconds by default. That starves the threads that
+    # read files, and other processes on the same cores, such as the jobs of a sweep.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    show_progress()
+    if sys.stdout is None:  # it was closed before the command started
+        sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:

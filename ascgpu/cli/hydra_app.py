@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
+from ascgpu.cli.config import NEEDS_GMM, register_defaults, resolved
 from ascgpu.core.errors import UserError
+from ascgpu.core.settings import defaults
+from ascgpu.systems.gmm import Gmm
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -31,6 +35,8 @@ def is_sweep(arguments: list[str]) -> bool:
 
 def quoted(argument: str, sweep: bool = False) -> str:
     """Hydra rejects `rec (1)` and reads 2024_05 as a number, unless they are in quotes."""
+    if argument.startswith("+system.views."):  # with one sign, Hydra refuses a known setting
+        return f"+{argument}"
     match = _TEXT.fullmatch(argument)
     if not match or match[2] == "null" or (match[2][0] in "'\"" and match[2][-1] in "'\""):
         return argument
@@ -40,7 +46,7 @@ def quoted(argument: str, sweep: bool = False) -> str:
     return f"{key}=" + ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
 
 
-def _advice(error: Exception) -> str:
+def _advice(error: Exception, arguments: list[str]) -> str:
     message = str(error).strip()
     if isinstance(error, OverrideParseException):
         return (
@@ -59,6 +65,9 @@ def _advice(error: Exception) -> str:
                 f"{unknown[1]} needs a cluster rule that has it: +clusters=fixed has k, "
                 "+clusters=manual has counts, +clusters=auto_ch and auto_db have k_min and k_max."
             )
+        chosen = any(re.match(r"\+?(system|clusters|experiment)=", given) for given in arguments)
+        if not chosen and unknown[1].removeprefix("system.").partition(".")[0] in defaults(Gmm):
+            return f"{unknown[1]} is a setting of the GMM. {NEEDS_GMM}."
         return (
             f"The chosen data, features and system have no setting {unknown[1]}. "
             "Add --help to the same choices to list their settings."
@@ -68,10 +77,29 @@ def _advice(error: Exception) -> str:
     return message.split("\nConfig search path")[0].split("\n    full_key")[0].strip()
 
 
+def settings_of(cfg: DictConfig) -> dict[str, Any]:
+    """Those of the job that Hydra is running."""
+    running = HydraConfig.get()
+    return resolved(cfg, list(running.overrides.task), set(running.runtime.choices))
+
+
+def composed(name: str, arguments: list[str]) -> dict[str, Any]:
+    """The settings that these arguments give on conf/`name`.yaml, without running anything."""
+    register_defaults()
+    overrides = [*map(quoted, arguments)]
+    try:
+        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            cfg = hydra.compose(name, overrides)
+        return resolved(cfg, overrides, {"clusters", "experiment"})
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UserError(_advice(error, arguments)) from error
+
+
 def start(
     name: str, job: Callable[[DictConfig], Any], arguments: list[str], extra: list[str]
 ) -> None:
     """Run `job` on conf/`name`.yaml with these arguments and extra settings, once or as a sweep."""
+    register_defaults()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints a traceback itself, and exits
     # argparse stops collecting settings at an option, so the settings must stand together.
     settings = [a for a in arguments if not a.startswith("-") and ("=" in a or a.startswith("~"))]
@@ -90,4 +118,4 @@ def start(
         for failure in failures:
             raise failure
     except (HydraException, OmegaConfBaseException) as error:
-        raise UserError(_advice(error)) from error
+        raise UserError(_advice(error, arguments)) from error

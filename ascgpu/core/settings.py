@@ -7,7 +7,7 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from functools import cache
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -75,13 +75,15 @@ def _plain(value: Any) -> Any:
 
 @cache
 def _adapter(hint: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(hint, config=ConfigDict(strict=True, allow_inf_nan=False))
+    # In a tuple, because pydantic takes no config for a bare dataclass.
+    config = ConfigDict(strict=True, allow_inf_nan=False)
+    return TypeAdapter(GenericAlias(tuple, hint), config=config)
 
 
 def checked(name: str, value: Any, hint: Any) -> Any:
     """`value` as the type `hint`."""
     try:
-        return _adapter(hint).validate_python(_plain(value))
+        return _adapter(hint).validate_python((_plain(value),))[0]
     except ValidationError:
         raise BadSetting(f"{name} must be {_expectation(hint)}; got {value!r}.") from None
 

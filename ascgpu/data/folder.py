@@ -4,9 +4,9 @@ import os
 from collections import Counter
 from pathlib import Path
 
+from ascgpu.audio.formats import AUDIO_SUFFIXES
 from ascgpu.core.errors import UserError, listing
 from ascgpu.data.corpus import Clip, Corpus, clean
-from ascgpu.data.recording import AUDIO
 
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
 
@@ -21,7 +21,7 @@ def _unreadable(error: OSError) -> None:
 
 def _walk(root: Path, kind: str) -> tuple[list[Path], list[Path], list[Path]]:
     """Below `root`, less clutter: the recordings, the other files, and folders met again."""
-    suffixes = AUDIO if kind == "audio" else {".npy"}
+    suffixes = AUDIO_SUFFIXES if kind == "audio" else {".npy"}
     recordings: list[Path] = []
     others: list[Path] = []
     repeats: list[Path] = []

@@ -35,6 +35,7 @@ class Split:
     summary: dict[str, Any]  # how, for the results
     notes: list[str]
     caveats: list[str]
+    recordings: list[str | None]  # [N] the names of the recordings, where something shows them
 
 
 def _regrouped(corpus: Corpus, clips: list[Clip], misses: list[Clip], fault: str) -> Corpus:
@@ -226,4 +227,19 @@ def settle(
                 f"going by their names or their sound: {listing(on_both_sides)}."
             )
     titles = _group_names(clips, names, groups)
-    return Split(groups, titles, chosen, final, shared, summary, notes, caveats)
+    return Split(groups, titles, chosen, final, shared, summary, notes, caveats, names)
+
+
+def as_test_set(clips: list[Clip], grouped_by: tuple[str, ...], prints: np.ndarray) -> Split:
+    """Groups for clips that are all scored once, by a model that is already trained."""
+    recordings = infer(clips, prints, copies.originals(prints), DEFAULT_FOLDS)
+    groups, fold = recordings.likely, Fold("test", np.arange(0), np.arange(len(clips)))
+    summary = {
+        "folds": "none",
+        "grouped_by": [*grouped_by, *recordings.sources],
+        "groups": len(np.unique(groups)),
+        "straddling_groups": [],
+        "untestable_classes": [],
+    }
+    titles, shared = _group_names(clips, recordings.names, groups), np.zeros(len(clips), bool)
+    return Split(groups, titles, [], fold, {fold.name: shared}, summary, [], [], recordings.names)

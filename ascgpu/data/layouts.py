@@ -98,7 +98,9 @@ class Table(OnDisk):
 
     def listed(self, store: Store) -> Corpus:
         root = _existing("data.root", self.root) if self.root else None
-        return read_table(self.place, root, {role: getattr(self, f"{role}_column") for role in NAMES})
+        return read_table(
+            self.place, root, {role: getattr(self, f"{role}_column") for role in NAMES}
+        )
 
     def test_set(self, path: str) -> OnDisk:
         if isinstance(layout := super().test_set(path), Table):

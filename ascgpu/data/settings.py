@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
+from ascgpu.core.errors import UserError
 from ascgpu.core.settings import FoldCount, Settings, Text, number, whole
 
 InputKind = Literal["audio", "logmel", "features"]
@@ -13,6 +14,12 @@ class InputSettings(Settings):
     input: InputKind = "audio"  # the others are .npy files of (frames, values)
     rate: Annotated[int, whole(2000, 768_000)] | None = None  # None: chosen from the files
     frame_rate: Annotated[int, whole(1, 100_000)] = 50  # of .npy files
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        unused = "frame_rate" if self.input == "audio" else "rate"
+        if getattr(self, unused) != getattr(InputSettings, unused):
+            raise UserError(f"data.{unused} is ignored with data.input={self.input}. Leave it out.")
 
 
 @dataclass(frozen=True, kw_only=True)

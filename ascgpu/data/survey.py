@@ -36,7 +36,9 @@ def _few_and_spread(marked: np.ndarray, labels: np.ndarray) -> bool:
     return most <= _FEW or (most <= _FEW_IF_EVEN and np.ptp(shares) <= _EVEN)
 
 
-def _audio_source(clips: list[Clip], rates: np.ndarray, asked: int | None) -> tuple[Source, list[str]]:
+def _audio_source(
+    clips: list[Clip], rates: np.ndarray, asked: int | None
+) -> tuple[Source, list[str]]:
     """The highest rate at which bandwidth cannot stand in for the label."""
     labels = np.unique([clip.label for clip in clips], return_inverse=True)[1]
     distinct = np.unique(rates).tolist()

@@ -61,14 +61,18 @@ def _without_suffix(clip: ScoredClip) -> str:
 def _scored(results: Results, test_set: bool) -> list[ScoredClip]:
     if test_set and not results.test:
         raise UserError("A run has no separate test set: it was trained without data.test.")
-    clips = results.predictions[results.clips :] if test_set else results.predictions[: results.clips]
+    clips = (
+        results.predictions[results.clips :] if test_set else results.predictions[: results.clips]
+    )
     return sorted(clips, key=lambda c: (_without_suffix(c), c.path.removesuffix(".npy"), c.fold))
 
 
 def compare(first: Results, second: Results, test_set: bool = False) -> Comparison:
     """Of two results on the same clips, which one may have had as audio and one as arrays."""
     one, other = _scored(first, test_set), _scored(second, test_set)
-    if [(_without_suffix(c), c.label) for c in one] != [(_without_suffix(c), c.label) for c in other]:
+    if [(_without_suffix(c), c.label) for c in one] != [
+        (_without_suffix(c), c.label) for c in other
+    ]:
         raise UserError("The runs did not score the same clips, so they cannot be paired.")
 
     def numbers(values: Iterable[str]) -> np.ndarray:

@@ -63,7 +63,9 @@ def score(model: Model, task: Task, fold: Fold, classes: int) -> Outcome:
         )
     known = test.labels < classes
     accuracies = {
-        name: mean_recall(part.labels[test.labels[known]], part.scores.argmax(1).cpu().numpy()[known])
+        name: mean_recall(
+            part.labels[test.labels[known]], part.scores.argmax(1).cpu().numpy()[known]
+        )
         for name, part in parts.items()
         if known.any()
     }
@@ -115,7 +117,9 @@ class CrossValidation:
             name, train = outcome.fold.name, outcome.fold.train
             outcomes = [
                 self.run(
-                    Fold(f"{name}, calibration {inner.name}", train[inner.train], train[inner.test]),
+                    Fold(
+                        f"{name}, calibration {inner.name}", train[inner.train], train[inner.test]
+                    ),
                     self.dataset.tiles[name],
                 )
                 for inner in self.dataset.task.select(train).inner_folds(_INNER_FOLDS)

@@ -70,7 +70,9 @@ class Results(Record):
         changed = UserError(f"{path} has been changed or removed since the run wrote it.")
         try:
             with path.open(encoding="utf-8-sig", newline="") as file:
-                rows = [[files.cell_value(row[n]) for n in _COLUMNS] for row in csv.DictReader(file)]
+                rows = [
+                    [files.cell_value(row[n]) for n in _COLUMNS] for row in csv.DictReader(file)
+                ]
             predictions = [ScoredClip(a, b, c, float(d), e, f) for a, b, c, d, e, f in rows]
         except (FileNotFoundError, KeyError, ValueError, AttributeError, csv.Error) as error:
             raise changed from error

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+import ascgpu
 from ascgpu.evaluation.crossval import Outcome
 from ascgpu.evaluation.dataset import Dataset
 from ascgpu.evaluation.metrics import Trials, log_loss, mean_recall, summary
-import ascgpu
 from ascgpu.evaluation.preparation import Prepared
 from ascgpu.evaluation.results import Results, ScoredClip
+from ascgpu.report.record import FoldScore, Intervals, Scores, Unshared, precision_and_f1
 from ascgpu.runtime import devices
 from ascgpu.runtime.session import current
-from ascgpu.report.record import FoldScore, Intervals, Scores, Unshared, precision_and_f1
 from ascgpu.systems.models.calibration import Calibration
 
 _WORST = 20
@@ -51,7 +51,10 @@ def _by_tag(
 def _parts(outcomes: list[Outcome]) -> dict[str, dict[str, float]]:
     by_fold = {n: [o.parts[n] for o in outcomes if n in o.parts] for n in outcomes[0].parts}
     return {
-        name: {"accuracy": float(np.mean(folds)), "deviation": float(np.std(folds, ddof=len(folds) > 1))}
+        name: {
+            "accuracy": float(np.mean(folds)),
+            "deviation": float(np.std(folds, ddof=len(folds) > 1)),
+        }
         for name, folds in by_fold.items()
     }
 
@@ -84,8 +87,12 @@ def scores_of(
         )
         for index, guess, row, fold in zip(scored, predicted, probabilities, folds, strict=True)
     ]
-    mistakes = sorted((p for p in predictions if p.label != p.predicted), key=lambda p: -p.probability)
-    figures = summary(Trials(truth, folds, task.groups[scored]), predicted, probabilities, task.classes)
+    mistakes = sorted(
+        (p for p in predictions if p.label != p.predicted), key=lambda p: -p.probability
+    )
+    figures = summary(
+        Trials(truth, folds, task.groups[scored]), predicted, probabilities, task.classes
+    )
     figures |= precision_and_f1(figures["confusion"], task.classes)
     shared = np.concatenate([split.shared[outcome.fold.name] for outcome in outcomes])
     scores = Scores(

@@ -91,7 +91,9 @@ class Extracted:
     failures: dict[int, BadFile]  # the other clips
 
 
-def _sound(clips: Frames, format: SampleFormat, source: Source, least: float | None) -> silence.Sound:
+def _sound(
+    clips: Frames, format: SampleFormat, source: Source, least: float | None
+) -> silence.Sound:
     """Bytes for audio, floats for arrays. Without `least` seconds to leave, nothing is cut."""
     if source.input != "audio":
         clips = clips.with_values(pcm.samples_of(clips.values, format))

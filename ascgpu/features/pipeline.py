@@ -32,7 +32,9 @@ def _pinned(size: int) -> np.ndarray:
     return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
 
 
-def _by_format(batch: Batch, device: torch.device) -> Iterator[tuple[SampleFormat, np.ndarray, Frames]]:
+def _by_format(
+    batch: Batch, device: torch.device
+) -> Iterator[tuple[SampleFormat, np.ndarray, Frames]]:
     """For each format: the places of its pieces, and their bytes [frames, frame_bytes]."""
     places = defaultdict(list)
     for place, piece in enumerate(batch.pieces):

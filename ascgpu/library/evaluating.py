@@ -28,7 +28,9 @@ def _require_readable(classifier: Classifier, corpus: Corpus) -> None:
         raise UserError(f"data must come from ascgpu.read(...); got a {type(corpus).__name__}.")
     settings, source = corpus.settings, classifier.source
     if settings.input != source.input:
-        raise UserError(f'The model takes {source.input}: read the data with input="{source.input}".')
+        raise UserError(
+            f'The model takes {source.input}: read the data with input="{source.input}".'
+        )
     if settings.test or settings.folds or settings.rate not in (None, source.rate):
         raise UserError(
             "An evaluation scores all clips once, at the model's rate. Read the data without "
@@ -60,7 +62,9 @@ def evaluate(classifier: Classifier, corpus: Corpus) -> Results:
     task = labelled(prepared, (*classifier.classes, *new), split, 0)
     dataset = Dataset(prepared.clips, task, split, {}, notes, caveats)
     outcome = score(classifier.model, task, split.final, len(classifier.classes))
-    scores, predictions = scores_of(dataset, [replace(outcome, details={})], [classifier.calibration])
+    scores, predictions = scores_of(
+        dataset, [replace(outcome, details={})], [classifier.calibration]
+    )
     if new:
         caveats.append(f"{len(new)} class(es) are new to the model, and count as missed")
         known = [recall for name, recall in scores.recall.items() if name not in new]

@@ -43,7 +43,9 @@ def read(
             raise UserError(f"{source} does not exist.")
         kind = layout_of(path)
         name = f"A {kinds.name_of(kind)} layout"
-        return kinds.make(kind, settings | {"path": source, "rate": rate}, name).read(Store.at(None))
+        return kinds.make(kind, settings | {"path": source, "rate": rate}, name).read(
+            Store.at(None)
+        )
     if labels is None:
         raise UserError("A list of recordings needs its labels: read(recordings, labels).")
     recordings = list(source)
@@ -53,6 +55,8 @@ def read(
     elif not has_arrays:
         settings |= {"rate": rate}
     layout: Lists = kinds.make(Lists, settings, "A list of recordings")
-    origins = origins_of(recordings, rate if layout.input == "audio" else layout.frame_rate, layout.input)
+    origins = origins_of(
+        recordings, rate if layout.input == "audio" else layout.frame_rate, layout.input
+    )
     corpus = read_lists(origins, labels, groups, fold_names, names)
     return layout.completed(corpus, Store.at(None))

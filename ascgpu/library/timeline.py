@@ -22,10 +22,10 @@ def smoothed(rows: Iterable[Row], classifier: Classifier, reach: int) -> Iterato
         if middle[2].flag:
             yield middle
             continue
-        chances = [
+        probabilities = [
             [*near[2].probabilities.values()] for near in around if near and not near[2].flag
         ]
-        yield *middle[:2], classifier.decide(np.mean(chances, 0))
+        yield *middle[:2], classifier.decide(np.mean(probabilities, 0))
 
 
 def plot(rows: list[Row], classes: tuple[str, ...], title: str) -> str:

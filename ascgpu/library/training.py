@@ -54,7 +54,12 @@ class Training:
             self.config,
             [replace(clip, path=Path(), samples=None) for clip in prepared.clips],
             [prepared.values.contents.tolist(), prepared.failures, prepared.notes],
-            [code_digest("."), plugin_digest(self._asked), versions(), session.current().device.type],
+            [
+                code_digest("."),
+                plugin_digest(self._asked),
+                versions(),
+                session.current().device.type,
+            ],
         )
 
     def _classifier(self, validation: CrossValidation, outcomes: list[Outcome]) -> Classifier:
@@ -75,7 +80,8 @@ class Training:
             system=short_repr(self._asked),
             clip_seconds=round(float(np.median(durations)), 3),
             training_set=TrainingSet.of(
-                self._prepared.fingerprints[final.train], dataset.split.recordings[: len(final.train)]
+                self._prepared.fingerprints[final.train],
+                dataset.split.recordings[: len(final.train)],
             ),
             device=task.device,
         )

@@ -77,7 +77,8 @@ def bars(
 ) -> str:
     """Horizontal bars, one of each series for each name."""
     spans = {
-        k: [(b,) * 3 if isinstance(b, int | float) else b for b in some] for k, some in series.items()
+        k: [(b,) * 3 if isinstance(b, int | float) else b for b in some]
+        for k, some in series.items()
     }
     values = [0, *(value for some in spans.values() for bar in some if bar for value in bar)]
     ticks, left, wide = _ticks(min(values), max(values)), 20 + _width(*names), 400

@@ -1,4 +1,4 @@
-"""Figures of the details that a model gives of itself, each drawn wherever its detail is present."""
+"""Figures of the details that a model gives of itself. Each is drawn if its detail is present."""
 
 from typing import Any
 

@@ -50,14 +50,18 @@ def _phrase(path: tuple[str, ...], value: str, others: list[tuple[str, ...]]) ->
         return value
     size = next(n for n in range(1, len(path) + 1) if sum(p[-n:] == path[-n:] for p in others) == 1)
     name = " ".join(path[-size:]).replace("_", " ")
-    return {"true": name, "false": f"not {name}", "null": f"no {name}"}.get(value, f"{name} {value}")
+    return {"true": name, "false": f"not {name}", "null": f"no {name}"}.get(
+        value, f"{name} {value}"
+    )
 
 
 def _titles(variants: list[Settings]) -> list[str]:
     """Each variant by what differs: the choices, and settings that vary within one choice."""
 
     def choices_above(settings: Settings, path: tuple[str, ...]) -> list[str | None]:
-        return [settings.get((*path[:n], "kind")) for n in range(1, len(path) - (path[-1] == "kind"))]
+        return [
+            settings.get((*path[:n], "kind")) for n in range(1, len(path) - (path[-1] == "kind"))
+        ]
 
     def varies(settings: Settings, path: tuple[str, ...]) -> bool:
         rivals = [v for v in variants if choices_above(v, path) == choices_above(settings, path)]

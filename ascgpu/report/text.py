@@ -32,7 +32,9 @@ _LATEX = str.maketrans(
 
 def latex_table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> str:
     """A `tabular` that needs no package."""
-    kinds = ["l" if any(isinstance(row[n], str) for row in rows) else "r" for n in range(len(header))]
+    kinds = [
+        "l" if any(isinstance(row[n], str) for row in rows) else "r" for n in range(len(header))
+    ]
     top, *body = (
         " & ".join(cell_text(cell).translate(_LATEX) for cell in row) + r" \\"
         for row in (header, *rows)

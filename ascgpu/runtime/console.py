@@ -10,7 +10,9 @@ log = logging.getLogger("ascgpu")
 def printable(text: object, keep: str = "") -> str:
     """With a space for each control character, which a terminal might obey, but those to `keep`."""
     return "".join(
-        " " if (c < " " or "\x7f" <= c < "\xa0" or "\udc80" <= c < "\udca0") and c not in keep else c
+        " "
+        if (c < " " or "\x7f" <= c < "\xa0" or "\udc80" <= c < "\udca0") and c not in keep
+        else c
         for c in str(text)
     )
 

@@ -5,8 +5,8 @@ import socket
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from functools import cache
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import torch

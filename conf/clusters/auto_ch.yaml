@@ -1,8 +1,6 @@
 defaults:
-  - /shared/clusters@_here_
+  - /defaults/auto_clusters@_here_
   - _self_
+  - override /system@_global_.system: gmm
 
-kind: auto_clusters
 index: ch
-k_min: 2
-k_max: 10

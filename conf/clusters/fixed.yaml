@@ -1,6 +1,4 @@
 defaults:
-  - /shared/clusters@_here_
+  - /defaults/fixed_clusters@_here_
   - _self_
-
-kind: fixed_clusters
-k: 2
+  - override /system@_global_.system: gmm

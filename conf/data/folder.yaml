@@ -1,7 +1,3 @@
 # One subfolder a class.
 defaults:
-  - /shared/data@_here_
-  - _self_
-
-layout: folder
-path: null
+  - /defaults/folder@_here_

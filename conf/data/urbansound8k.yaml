@@ -1,7 +1,3 @@
 # UrbanSound8K: metadata/UrbanSound8K.csv and audio/fold*/.
 defaults:
-  - /shared/data@_here_
-  - _self_
-
-layout: urbansound8k
-path: null
+  - /defaults/urbansound8k@_here_

@@ -1,4 +1,2 @@
-kind: cqcc
-channel: mono # left, right, mid or side
-coefficients: 20
-preemphasis: 0
+defaults:
+  - /defaults/cqcc@_here_

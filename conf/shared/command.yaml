@@ -1,8 +1,3 @@
-output_dir: null
-overwrite: false
-device: auto # cpu, cuda or cuda:N
-plugins: [] # modules that register your own features and systems
-
 # The commands manage their own folders and messages.
 hydra:
   output_subdir: null

@@ -1,8 +1,6 @@
-kind: gmm
+defaults:
+  - /defaults/gmm@_here_
+  - _self_
+
 features: ${features}
 clusters: ${oc.select:clusters,null}
-components: 16
-iterations: 40
-tolerance: 1.0e-3
-regularisation: 1.0e-3
-warm_up: 0.75 # the share of iterations that a large class spends on a sample of its frames

@@ -1,6 +1,3 @@
 defaults:
+  - /defaults/hierarchy@_here_
   - /system@inner: fusion
-  - _self_
-
-kind: hierarchy
-groups: null # tut, tau, demo or {name:["class",...],...}; null: the shipped set that suits

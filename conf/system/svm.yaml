@@ -1,5 +1,5 @@
 defaults:
-  - /shared/svm@_here_
+  - /defaults/svm@_here_
   - _self_
 
 features: ${features}

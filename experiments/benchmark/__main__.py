@@ -17,20 +17,16 @@ from ascgpu.core import files
 from ascgpu.core.errors import UserError
 from ascgpu.report import charts, text
 from ascgpu.runtime import devices
-from ascgpu.runtime.console import say
+from ascgpu.runtime.console import log, say
 from experiments.benchmark import features, processes, solvers
 from experiments.benchmark.inputs import Inputs
 from experiments.benchmark.timing import Row
 
-_SHARED = [solvers.em, solvers.search, features.mfcc, features.cqcc, processes.auto_db]
-_CPU_ONLY = [
-    solvers.one_kmeans,
-    solvers.svm,
-    features.short_term,
-    features.files,
-    processes.baseline,
-]
-_CPU_ONLY += [processes.sweep, processes.predict, processes.scale, processes.fusion]
+_SHARED = [solvers.em, solvers.search, features.mfcc, features.cqcc]
+_SHARED += [processes.auto_db, processes.from_audio]
+_CPU_ONLY = [solvers.one_kmeans, solvers.svm, features.short_term, features.files]
+_CPU_ONLY += [features.many_files, processes.baseline, processes.cores, processes.sweep]
+_CPU_ONLY += [processes.predict, processes.scale, processes.short_clips, processes.fusion]
 SUITES = {
     device: {suite.__name__: suite for suite in suites}
     for device, suites in {"cpu": _SHARED + _CPU_ONLY, "cuda": [processes.checks, *_SHARED]}.items()
@@ -44,7 +40,7 @@ def _time(seconds: float) -> str:
 
 def _cells(row: Row) -> list[object]:
     peers = [f"{row.fastest[0]} {_time(row.fastest[1])}"] if row.fastest else []
-    peers += [f"{name} {own}" for name, own in row.peers.items() if isinstance(own, str)]
+    peers += [f"{name} {why}" for name, why in row.peers.items() if isinstance(why, str)]
     return [
         *(row.task, row.case, _time(row.seconds), "; ".join(peers), row.ratio),
         None if row.memory_gb is None else f"{row.memory_gb:.2f}",
@@ -75,7 +71,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, metavar="DIR", default=Path("outputs/benchmark"))
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to check that all runs")
     args = parser.parse_args()
-    device, suites = devices.choose(args.device), SUITES[args.device]
+    device, suites = devices.choose(args.device)[0], SUITES[args.device]
     if unknown := set(args.only or ()) - suites.keys():
         raise UserError(
             f"No suite {unknown.pop()} on {args.device}. There are: {', '.join(suites)}."
@@ -85,6 +81,7 @@ def main() -> None:
         "platform": platform.platform(),
     }
     hardware |= {"cores": os.cpu_count(), "vectors": torch.backends.cpu.get_cpu_capability()}
+    log.setLevel("WARNING")
     warnings.simplefilter("ignore")  # the peers', about not having converged
     rows: list[Row] = []
     with tempfile.TemporaryDirectory() as scratch:

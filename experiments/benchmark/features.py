@@ -1,54 +1,40 @@
 """Features of signals in memory, and of files into the cache."""
 
 import multiprocessing
-import os
 import shutil
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
 import torch
 import torchaudio
 from torch import Tensor
 
-from ascgpu.data.folder import read_folder
-from ascgpu.evaluation.plan import Plan
+import ascgpu
+from ascgpu.data.survey import survey
+from ascgpu.evaluation.preparation import FINGERPRINT, read_inputs
+from ascgpu.features.base import Input
 from ascgpu.features.cqcc import Cqcc
 from ascgpu.features.mfcc import Mfcc
 from ascgpu.features.short_term import ShortTerm
-from ascgpu.parallel import serial_ops
-from ascgpu.runtime.store import Store
+from ascgpu.features.transforms.spectrum import tile_values
+from ascgpu.runtime import session
+from ascgpu.runtime.options import Runtime
+from ascgpu.systems.ensemble import Ensemble
 from ascgpu.systems.gmm import Gmm
+from ascgpu.systems.models.familiarity import BAND_PROFILE
 from experiments import formulas
 from experiments.benchmark.inputs import RATE, Inputs, sound, write_sounds
-from experiments.benchmark.timing import Row, Work, each_peer, extra_memory
+from experiments.benchmark.pool_job import mfcc_of, transform, with_deltas
+from experiments.benchmark.timing import Row, Work, best_time, each_peer, extra_memory
 
 Peer = Callable[[Tensor], Work]  # sets up for [clips, samples], outside the timing
 
 
-def _with_deltas(cepstra: Tensor) -> Tensor:
-    first = torchaudio.functional.compute_deltas(cepstra, 9)
-    return torch.cat([cepstra, first, torchaudio.functional.compute_deltas(first, 9)], -2)
-
-
-@cache
-def _transform(device: torch.device) -> torch.nn.Module:
-    framing = {
-        "n_fft": 2048,
-        "win_length": 1764,
-        "hop_length": 882,
-        "window_fn": torch.hamming_window,
-    }
-    return torchaudio.transforms.MFCC(
-        RATE, 20, log_mels=True, melkwargs=framing | {"n_mels": 40}
-    ).to(device)
-
-
 def _torchaudio(x: Tensor) -> Work:
-    return lambda: _with_deltas(_transform(x.device)(x))
+    return lambda: with_deltas(transform(x.device)(x))
 
 
 def _librosa(x: Tensor) -> Work:
@@ -73,7 +59,7 @@ def _nnaudio(x: Tensor) -> Work:
     layer = MFCC(
         RATE, 20, verbose=False, n_fft=2048, hop_length=882, n_mels=40, window="hamming"
     ).to(x.device)
-    return lambda: _with_deltas(layer(x))
+    return lambda: with_deltas(layer(x))
 
 
 def _audioflux(x: Tensor) -> Work:
@@ -85,7 +71,7 @@ def _audioflux(x: Tensor) -> Work:
         scale_type=SpectralFilterBankScaleType.MEL, data_type=SpectralDataType.POWER,
     )  # fmt: skip
     basis = torchaudio.functional.create_dct(20, 40, "ortho").T
-    return lambda: _with_deltas(basis @ torch.from_numpy(np.log(bands.bft(x.numpy(), 1) + 1e-6)))
+    return lambda: with_deltas(basis @ torch.from_numpy(np.log(bands.bft(x.numpy(), 1) + 1e-6)))
 
 
 def _nnaudio_cqt(x: Tensor) -> Work:
@@ -108,7 +94,7 @@ def _row(
     clips, seconds = inputs.scaled(clips), max(1, seconds * inputs.scale)
     x = torch.from_numpy(sound(seconds, channels=clips).T.copy()).to(inputs.device)
     ours = partial(feature, x if clips > 1 else x[0], RATE)
-    memory, own = extra_memory(ours, inputs.device), inputs.time(ours)
+    memory, our_time = extra_memory(ours, inputs.device), inputs.time(ours)
 
     def measure(peer: Peer) -> float:
         with torch.no_grad():
@@ -117,17 +103,14 @@ def _row(
     row = Row(
         task,
         f"{clips} × {seconds:g} s",
-        own,
+        our_time,
         each_peer({n: partial(measure, p) for n, p in peers.items()}),
         memory,
     )
     if isinstance(feature, Mfcc):
-        frames = x.new_zeros(256 if x.is_cpu else 1 << 16, 2048)  # on a CPU, in cache
-        with serial_ops():
-            each_frame = inputs.time(lambda: torch.fft.rfft(frames), 0.3) / len(frames)
-        row.floor_seconds = (
-            each_frame * x.numel() / 882 / (torch.get_num_threads() if x.is_cpu else 1)
-        )
+        frames = x.new_zeros(tile_values(x.device) // 2048, 2048)
+        a_frame = inputs.time(lambda: torch.fft.rfft(frames), 0.3) / len(frames)
+        row.floor_seconds = a_frame * x.numel() / 882
     return row
 
 
@@ -162,44 +145,62 @@ def short_term(inputs: Inputs) -> Iterator[Row]:
 
 
 def _peer_file(path: Path, out: Path) -> None:
-    samples = torch.from_numpy(soundfile.read(path, dtype="float32")[0].T)
-    np.save(out / path.name, _torchaudio((samples[0] + samples[1]) / 2)().T.numpy())
+    np.save(out / path.name, mfcc_of(path))
 
 
-def _files_row(inputs: Inputs, count: int, seconds: float) -> Row:
-    folder = write_sounds(inputs.scratch / "files", count, seconds, 2)
-    out, data = (
-        inputs.scratch / "cached",
-        {"input": "audio", "rate": None, "frame_rate": 50, "clip_seconds": None},
-    )
+def _afresh(out: Path, work: Work) -> None:
+    shutil.rmtree(out, ignore_errors=True)
+    out.mkdir()
+    work()
 
-    def afresh(work: Work) -> None:
-        shutil.rmtree(out, ignore_errors=True)
-        out.mkdir()
-        work()
 
-    def ours() -> None:
-        Plan.of(read_folder(folder, "audio").clips, data, Gmm()).load(Store(out), inputs.device)
+def _time_afresh(inputs: Inputs, work: Work) -> float:
+    """The best of a few runs into an empty folder. Emptying it is not timed."""
+    out = inputs.scratch / "cached"
+    return best_time(work, 3 * inputs.scale, before=partial(_afresh, out, lambda: None))
 
-    memory, own = (
-        extra_memory(partial(afresh, ours), inputs.device),
-        inputs.time(partial(afresh, ours), 3),
-    )
-    # The pool is started, and its imports are made, outside the timing.
-    with multiprocessing.get_context("spawn").Pool(
-        os.cpu_count(), torch.set_num_threads, (1,)
-    ) as pool:
-        peer = partial(pool.map, partial(_peer_file, out=out), sorted(folder.rglob("*.wav")))
-        afresh(peer)
-        peers: dict[str, float | str] = {
-            "soundfile, torchaudio": inputs.time(partial(afresh, peer), 3)
-        }
-    shutil.rmtree(folder)
-    return Row(
-        "Files to cached MFCCs", f"{count} × {seconds:g} s, 24-bit stereo", own, peers, memory
-    )
+
+def _into_the_cache(inputs: Inputs, folder: Path, wanted: Sequence[Input]) -> Work:
+    """A run's first stages: listing the files, their headers, and the features."""
+    runtime = Runtime(device=str(inputs.device), cache_dir=str(inputs.scratch / "cached"))
+
+    def work() -> None:
+        with session.started(runtime):
+            corpus = ascgpu.read(folder)
+            read_inputs(corpus, survey(corpus.clips, corpus.settings), wanted)
+
+    return work
 
 
 def files(inputs: Inputs) -> Iterator[Row]:
-    for count, seconds in (60, 30), (300, 5), (6, 300):
-        yield _files_row(inputs, inputs.scaled(count, 2), max(1, seconds * inputs.scale))
+    # The pool is started, and its imports are made, outside the timing.
+    context, out = multiprocessing.get_context("spawn"), inputs.scratch / "cached"
+    with context.Pool(inputs.cores, torch.set_num_threads, (1,)) as pool:
+        for count, seconds in (1500, 1), (300, 5), (60, 30), (6, 300):
+            count, seconds = inputs.scaled(count, 2), max(1, round(seconds * inputs.scale))
+            folder = write_sounds(inputs.scratch / "files", count, seconds, 2)
+            ours = _into_the_cache(inputs, folder, [Mfcc()])
+            peer = partial(pool.map, partial(_peer_file, out=out), sorted(folder.rglob("*.wav")))
+            yield Row(
+                "Files to cached MFCCs",
+                f"{count} × {seconds:g} s, 24-bit stereo",
+                _time_afresh(inputs, ours),
+                {"soundfile, torchaudio": _time_afresh(inputs, peer)},
+                extra_memory(partial(_afresh, out, ours), inputs.device),
+            )
+            shutil.rmtree(folder)
+
+
+def many_files(inputs: Inputs) -> Iterator[Row]:
+    """The same 50 minutes as few and as many files, with all that a run computes for a system."""
+    folders = [
+        write_sounds(inputs.scratch / f"{count} files", inputs.scaled(count, 2), seconds, 2)
+        for count, seconds in ((100, 30), (3000, 1))
+    ]
+    for name, system in ("gmm", Gmm()), ("ensemble", Ensemble()):
+        wanted = [*system.inputs, BAND_PROFILE, FINGERPRINT]
+        few, many = (_time_afresh(inputs, _into_the_cache(inputs, f, wanted)) for f in folders)
+        case, growth = f"3,000 × 1 s, {name}", f"{many / few:.1f} times as long as 100 × 30 s"
+        yield Row("Reading and features of 50 minutes", case, many, quality=growth)
+    for folder in folders:
+        shutil.rmtree(folder)

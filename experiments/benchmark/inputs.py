@@ -5,18 +5,19 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import psutil
 import soundfile
 import torch
 from torch import Tensor
 
 from ascgpu.core.files import write
+from ascgpu.core.frames import Frames
 from ascgpu.data.corpus import Clip
 from ascgpu.data.dcase import locate, read_dcase
 from ascgpu.features.base import Pooled
 from ascgpu.features.mfcc import Mfcc
-from ascgpu.parallel import each
 from ascgpu.solvers.linear import inner
-from ascgpu.systems.scaling import Scaling
+from ascgpu.systems.models.scaling import Scaling
 from experiments.benchmark.timing import Work, best_time
 
 RATE = 44100
@@ -61,6 +62,10 @@ class Inputs:
         return best_time(work, budget * self.scale)
 
     @property
+    def cores(self) -> int:
+        return len(psutil.Process().cpu_affinity())
+
+    @property
     def origin(self) -> str:
         return "TUT 2016" if self.tut_path else "synthetic, of TUT's shape"
 
@@ -89,7 +94,7 @@ class Inputs:
         return read_dcase(self.tut).clips
 
     def _mfccs(self, clips: list[Clip]) -> list[Tensor]:
-        return each(lambda clip: Mfcc().from_logmel(torch.from_numpy(np.load(clip.path))), clips)
+        return [Mfcc().from_logmel(torch.from_numpy(np.load(clip.path))) for clip in clips]
 
     @cached_property
     def fold(self) -> list[Tensor]:
@@ -97,24 +102,21 @@ class Inputs:
         training = [clip for clip in self.clips if "1" not in clip.tests]
         labels = sorted({clip.label for clip in training})
         classes = [
-            torch.cat(self._mfccs([c for c in training if c.label == own])) for own in labels
+            torch.cat(self._mfccs([c for c in training if c.label == name])) for name in labels
         ]
         return [*map(Scaling.of(classes, self.device), classes)]
 
     def frames(self, count: int, width: int) -> Tensor:
         """The fold's first frames; for more than 60 values, with earlier frames beside them."""
-        every = torch.cat(self.fold)
-        return torch.cat([every.roll(7 * n, 0)[:count] for n in range(-(-width // 60))], 1)[
+        frames = torch.cat(self.fold)
+        return torch.cat([frames.roll(7 * n, 0)[:count] for n in range(-(-width // 60))], 1)[
             :, :width
         ].contiguous()
 
     def pooled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A row of 240 for each 7.5 s (both halves' means and deviations), its label and fold."""
-        halves = each(
-            lambda own: torch.cat([Pooled(Mfcc()).summarise(part) for part in own.tensor_split(8)]),
-            self._mfccs(self.clips),
-        )
-        x = torch.cat(halves).view(-1, 240)
+        parts = [part for clip in self._mfccs(self.clips) for part in clip.tensor_split(8)]
+        x = Pooled(Mfcc()).summarise_batch(Frames.of(parts)).values.view(-1, 240)
         labels = np.unique([clip.label for clip in self.clips], return_inverse=True)[1]
         folds = np.array([int(clip.tests[0]) for clip in self.clips])
         return Scaling.of(x, x.device)(x).numpy(), labels.repeat(4), folds.repeat(4)

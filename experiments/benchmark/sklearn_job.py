@@ -1,6 +1,6 @@
 """The thesis's job in scikit-learn, as a whole process: float32, with a class for each core.
 
-Arguments: a DCASE folder of log-mels, then jobs as K:COMPONENTS, where K is a count or `db`.
+Arguments: a DCASE folder of log-mels or of audio, then jobs as K:COMPONENTS, where K is a count or `db`.
 Prints each job's accuracy. Features are computed once, and a clustering once for each K.
 """
 
@@ -19,6 +19,10 @@ from sklearn.mixture import GaussianMixture
 
 
 def _mfcc(path: Path) -> np.ndarray:
+    if path.suffix == ".wav":
+        from experiments.benchmark.pool_job import mfcc_of
+
+        return mfcc_of(path)
     parts = [scipy.fft.dct(np.load(path), norm="ortho")[:, :20]]
     for _ in range(2):
         parts.append(correlate1d(parts[-1], np.arange(-4, 5) / 60, 0, mode="nearest"))
@@ -29,8 +33,12 @@ def _subclasses(x: np.ndarray, k: str) -> np.ndarray:
     if k == "1":
         return np.zeros(len(x), int)
     counts = range(2, 11) if k == "db" else [int(k)]
-    found = [KMeans(n, n_init=5, max_iter=100, random_state=0).fit(x).labels_ for n in counts]
-    return min(found, key=lambda labels: davies_bouldin_score(x, labels)) if k == "db" else found[0]
+    candidates = [KMeans(n, n_init=5, max_iter=100, random_state=0).fit(x).labels_ for n in counts]
+    return (
+        min(candidates, key=lambda labels: davies_bouldin_score(x, labels))
+        if k == "db"
+        else candidates[0]
+    )
 
 
 def _class_scores(
@@ -41,14 +49,14 @@ def _class_scores(
     members, scores = {k: _subclasses(x, k) for k in {k for k, _ in jobs}}, []
     for k, components in jobs:
         sums = []
-        for own in (x[members[k] == subclass] for subclass in np.unique(members[k])):
+        for part in (x[members[k] == subclass] for subclass in np.unique(members[k])):
             mixture = GaussianMixture(
-                min(int(components), len(own)),
+                min(int(components), len(part)),
                 covariance_type="diag",
                 reg_covar=1e-3,
                 max_iter=40,
                 random_state=0,
-            ).fit(own)
+            ).fit(part)
             blocks = [
                 mixture.score_samples(test[at : at + 8192]) for at in range(0, len(test), 8192)
             ]
@@ -63,15 +71,17 @@ def main() -> None:
     def listed(name: str) -> dict[str, str]:
         return dict(line.split("\t")[:2] for line in (root / name).read_text().splitlines())
 
-    every = listed("meta.txt")
-    frames, classes = {name: _mfcc(root / name) for name in every}, sorted(set(every.values()))
+    labels = listed("meta.txt")
+    paths, classes = [root / name for name in labels], sorted(set(labels.values()))
+    jobs_for_features = -1 if paths[0].suffix == ".wav" else 1
+    frames = dict(zip(labels, Parallel(jobs_for_features)(map(delayed(_mfcc), paths)), strict=True))
     folds = [
         [listed(f"evaluation_setup/fold{n}_{role}.txt") for role in ("train", "evaluate")]
         for n in "1234"
     ]
     accuracies = []
     with Parallel(-1) as parallel:
-        for train, test in [*folds, [every, {}]]:
+        for train, test in [*folds, [labels, {}]]:
             training = np.concatenate([frames[name] for name in train])
             mean, deviation = (
                 f(training, 0, np.float64).astype(np.float32) for f in (np.mean, np.std)

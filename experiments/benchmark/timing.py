@@ -33,7 +33,7 @@ class Row:
 
     @property
     def fastest(self) -> tuple[str, float] | None:
-        timed = [(name, own) for name, own in self.peers.items() if isinstance(own, float)]
+        timed = [(name, time) for name, time in self.peers.items() if isinstance(time, float)]
         return min(timed, key=lambda peer: peer[1], default=None)
 
     @property
@@ -41,11 +41,12 @@ class Row:
         return self.fastest[1] / self.seconds if self.fastest else None
 
 
-def best_time(work: Work, budget: float = 1.5) -> float:
-    """The fastest of the runs that fit the budget; of at least two, unless one is far over it."""
+def best_time(work: Work, budget: float = 1.5, before: Work = lambda: None) -> float:
+    """The fastest of the runs that fit the budget, and never the first alone, which warms up."""
     time.sleep(0.1)  # the last contestant's threads stop spinning
     times: list[float] = []
-    while sum(times) < (budget if len(times) > 1 else 4 * budget) and len(times) < 200:
+    while len(times) < 2 or (sum(times[1:]) < budget and len(times) < 200):
+        before()
         start = time.perf_counter()
         work()
         if torch.cuda.is_initialized():
@@ -55,15 +56,15 @@ def best_time(work: Work, budget: float = 1.5) -> float:
 
 
 def each_peer(peers: Mapping[str, Callable[[], float]]) -> dict[str, float | str]:
-    found: dict[str, float | str] = {}
+    seconds: dict[str, float | str] = {}
     for name, measure in peers.items():
         try:
-            found[name] = measure()
+            seconds[name] = measure()
         except ImportError:
-            found[name] = "missing"
+            seconds[name] = "missing"
         except Exception as error:  # one peer's trouble must not cost the whole run
-            found[name] = f"failed: {type(error).__name__}: {error}"[:100]
-    return found
+            seconds[name] = f"failed: {type(error).__name__}: {error}"[:100]
+    return seconds
 
 
 def _anonymous(process: psutil.Process) -> int:
@@ -110,9 +111,13 @@ class Finished:
     out: str
 
 
-def process(*arguments: object) -> Finished:
-    """Python with these arguments, as a whole process."""
+def process(*arguments: object, cores: int | None = None) -> Finished:
+    """Python with these arguments, as a whole process; perhaps held to the first few cores."""
     line, variables = [sys.executable, *map(str, arguments)], os.environ | {"PYTHONPATH": str(ROOT)}
+    if cores:
+        allowed = sorted(os.sched_getaffinity(0))[:cores]
+        line = ["taskset", "-c", ",".join(map(str, allowed)), *line]
+        variables["OMP_NUM_THREADS"] = str(cores)
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         child = subprocess.Popen(line, stdout=out, stderr=errors, cwd=ROOT, env=variables)

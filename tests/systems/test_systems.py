@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from ascgpu.data.recording import read
+from ascgpu.systems.calibration import Calibration
+from ascgpu.systems.scaling import Scaling
 from scipy.special import logsumexp
 from scipy.stats import norm
 
 import ascgpu
 from ascgpu.core.frames import Frames
-from ascgpu.data.recording import read
 from ascgpu.systems.base import Clips
-from ascgpu.systems.calibration import Calibration
-from ascgpu.systems.scaling import Scaling
 from tests.helpers import SMALL_DEMO, command, save, tone, tone_folder
 
 

@@ -37,7 +37,9 @@ def mel_bank(bins: int, bands: int, rate: int, scale: str, device: torch.device)
     norm = "slaney" if scale == "slaney" else None
     # A band without a bin is only a constant column.
     with _warnings_in_use, warnings.catch_warnings(action="ignore"), torch.device("cpu"):
-        return melscale_fbanks(bins, 0.0, rate // 2, bands, rate, norm, scale).contiguous().to(device)
+        return (
+            melscale_fbanks(bins, 0.0, rate // 2, bands, rate, norm, scale).contiguous().to(device)
+        )
 
 
 def _sparse_blocks(bank: Tensor) -> list[tuple[slice, Tensor]]:

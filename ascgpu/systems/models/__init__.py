@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING
 from ascgpu.core.lazy import submodules_on_demand
 
 if TYPE_CHECKING:
-    from ascgpu.systems.models import background, ensemble, fitting, fusion, gmm, hierarchy, mlp, svm
+    from ascgpu.systems.models import (
+        background,
+        ensemble,
+        fitting,
+        fusion,
+        gmm,
+        hierarchy,
+        mlp,
+        svm,
+    )
 
 __all__ = ["background", "ensemble", "fitting", "fusion", "gmm", "hierarchy", "mlp", "svm"]
 __getattr__ = submodules_on_demand(__name__)

@@ -24,7 +24,9 @@ class EnsembleModel(Composite):
     members: dict[str, tuple[Summary | Embedding, KernelRidge]]
 
     def score_parts(self, clips: Clips) -> tuple[Tensor, dict[str, Part]]:
-        scores = {name: ridge.score(_vectors(v, clips)) for name, (v, ridge) in self.members.items()}
+        scores = {
+            name: ridge.score(_vectors(v, clips)) for name, (v, ridge) in self.members.items()
+        }
         first, *others = scores.values()
         total = sum(others, first)
         if others:

@@ -54,7 +54,9 @@ class Familiarity:
         held = [torch.as_tensor(folds == fold, device=task.device) for fold in np.unique(folds)]
         usual = [_distances(known[fold], known[~fold] if len(held) > 1 else known) for fold in held]
         limits = _MARGIN * torch.cat(usual).quantile(0.99, 0)
-        return Familiarity(BAND_PROFILE, scaling, known, limits.maximum(known.new_tensor(_LEAST_LIMITS)))
+        return Familiarity(
+            BAND_PROFILE, scaling, known, limits.maximum(known.new_tensor(_LEAST_LIMITS))
+        )
 
     def strangeness(self, clips: Clips) -> Tensor:
         """[clips]; above 1 is unfamiliar."""

@@ -71,7 +71,9 @@ def _fuse(
         "offsets": dict(zip(task.classes, offsets.tolist(), strict=True)),
         "members": {name: model.details for name, model in models.items()},
     }
-    return FusionModel(models, weights, offsets, details=details), _combine(scores, weights, offsets)
+    return FusionModel(models, weights, offsets, details=details), _combine(
+        scores, weights, offsets
+    )
 
 
 def fit(system: Fusion, task: Task) -> Model:

@@ -32,7 +32,7 @@ def mix_kernel(
         word = tl.zeros((BLOCK,), tl.int32)  # the sample fills its top bytes
         for place in tl.static_range(BYTES):
             word |= tl.load(sample + place, inside, 0).to(tl.int32) << (8 * (4 - BYTES + place))
-        if IS_FLOAT:  # noqa: SIM108 (Triton decides this when it compiles)
+        if IS_FLOAT:
             value = word.to(tl.float32, bitcast=True)
         else:
             value = word.to(tl.float32) * (1 / 2147483648)
@@ -90,7 +90,9 @@ def mel_kernel(
         used = (bins[:, None] < bin_count) & (bands < band_count)
         weights = tl.load(bank + bins[:, None] * band_count + bands, used, 0.0)
         total = tl.dot(values, weights, total, input_precision="tf32x3")  # one term is too coarse
-    tl.store(out + frames * band_count + bands, total, (frames < frame_count) & (bands < band_count))
+    tl.store(
+        out + frames * band_count + bands, total, (frames < frame_count) & (bands < band_count)
+    )
 
 
 def _on_device_of(tensor: Tensor) -> torch.cuda.device:
@@ -126,7 +128,10 @@ def mel(spectra: Tensor, bank: Tensor, squared: bool) -> Tensor:
     """Complex [T, bins] and a filterbank [bins, bands] give [T, bands] of power or magnitude."""
     out = bank.new_empty(len(spectra), bank.shape[1])
     pairs = torch.view_as_real(spectra.contiguous()).flatten(1).view(torch.int64)
-    grid = triton.cdiv(len(out), MEL_BLOCKS["FRAMES"]), triton.cdiv(out.shape[1], MEL_BLOCKS["BANDS"])
+    grid = (
+        triton.cdiv(len(out), MEL_BLOCKS["FRAMES"]),
+        triton.cdiv(out.shape[1], MEL_BLOCKS["BANDS"]),
+    )
     with _on_device_of(spectra):
         mel_kernel[grid](pairs, bank, out, len(out), *bank.shape, squared, **MEL_BLOCKS, **LAUNCH)
     return out
