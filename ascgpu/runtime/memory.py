@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from ascgpu.core.files import require_space
-from ascgpu.parallel import each
 
 # A run holds at most three large arrays: the features, a fold's scaled copy, and a part of it.
 LARGE_ARRAYS = 3
@@ -69,12 +68,10 @@ def allocate(shape: tuple[int, ...], device: torch.device) -> Tensor:
 def take(values: Tensor, rows: np.ndarray, device: torch.device) -> Tensor:
     """A copy of these rows of [N, D], within the budget."""
     taken = allocate((len(rows), values.shape[1]), device)
-    step = 1 << (14 if values.is_cpu else 22)
-    parts = zip(
-        torch.as_tensor(rows, device=values.device).split(step), taken.split(step), strict=True
-    )
+    index = torch.as_tensor(rows, device=values.device)
     if taken.device == values.device:
-        each(lambda part: torch.index_select(values, 0, part[0], out=part[1]), parts)
-    else:
-        each(lambda part: part[1].copy_(values.index_select(0, part[0])), parts)
+        return torch.index_select(values, 0, index, out=taken)
+    step = 1 << 18  # rows that are held twice on their way between devices
+    for some, target in zip(index.split(step), taken.split(step), strict=True):
+        target.copy_(values.index_select(0, some))
     return taken

@@ -1,21 +1,21 @@
 """Gaussian mixtures with diagonal covariances, fitted by EM, many problems in one call."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ascgpu.core.frames import Frames, FramesLike
-from ascgpu.parallel import serial_ops
-from ascgpu.solvers.kernels import IMPOSSIBLE, looks_at, passes
+from ascgpu.solvers.densities import FLOAT32_REACH, LN2, EmState, linear_form, reach
+from ascgpu.solvers.kernels import checks_convergence, passes
 from ascgpu.solvers.kmeans import kmeans
-from ascgpu.solvers.seeding import rough_moments, sample
+from ascgpu.solvers.seeding import rough_moments, sample, whole_lanes
 
-_LN2 = math.log(2)
-_STARVED = 1e-3  # a component with less than this share of one frame is dropped
+_UPDATES_A_SAMPLE = 3
+_STATISTICS_HELD = {"cpu": 1 << 21, "cuda": 1 << 26}  # values, while they are standardised
 
 
 @dataclass(frozen=True)
@@ -26,62 +26,157 @@ class Mixtures:
     means: Tensor  # [P, K, D]
     variances: Tensor  # [P, K, D]
 
-    @serial_ops()
-    def log_likelihood(self, data: FramesLike) -> Tensor:
-        """Each of N sequences' mean log-likelihood a frame, under each mixture: [N, P]."""
-        frames, device = Frames.of(data), self.means.device
+    def select(self, which: slice | Tensor) -> "Mixtures":
+        return Mixtures(self.weights[which], self.means[which], self.variances[which])
+
+    def _centred(self, frames: Frames) -> tuple[Tensor, Tensor, Tensor]:
+        """A shift [D] for all mixtures, their means about it, and which need float64 [P]."""
         if frames.width != self.means.shape[2]:
             raise ValueError(f"expected {self.means.shape[2]} values a frame, got {frames.width}")
         shift = (self.means * self.weights[..., None]).sum(1).mean(0).float()
-        linear, bias = _linear_form(self.weights, self.means.double() - shift, self.variances)
-        totals = passes(device).gmm_scores(frames, shift, linear, bias)
-        return totals * _LN2 / torch.as_tensor(frames.lengths, device=device)[:, None]
+        means = self.means.double() - shift
+        return shift, means, reach(self.weights, means, self.variances).cpu() > FLOAT32_REACH
 
-    @serial_ops()
+    def log_likelihood(self, data: FramesLike) -> Tensor:
+        """Each of N sequences' mean log-likelihood a frame, under each mixture: [N, P]."""
+        frames, device = Frames.of(data), self.means.device
+        shift, means, narrow = self._centred(frames)
+        totals = means.new_empty(len(frames), len(means))
+        for dtype, which in (torch.float32, ~narrow), (torch.float64, narrow):
+            if which.any():
+                form = linear_form(self.weights[which], means[which], self.variances[which], dtype)
+                totals[:, which] = passes(device, dtype).gmm_scores(frames, shift.to(dtype), *form)
+        return totals * LN2 / torch.as_tensor(frames.lengths, device=device)[:, None]
+
     def statistics(self, data: FramesLike) -> tuple[Tensor, Tensor, Tensor]:
         """Under the first mixture, each of N sequences' Σ r, Σ r·u and Σ r·u², u = (x - μ) / σ.
 
         Shapes: [N, K], [N, K, D] and [N, K, D].
         """
         frames, device = Frames.of(data), self.means.device
-        shift = (self.means[0] * self.weights[0, :, None]).sum(0).float()
-        means, variances = self.means[:1].double() - shift, self.variances[:1]
-        shared = shift[None], *_linear_form(self.weights[:1], means, variances)
-        totals = passes(device).gmm_statistics(
-            frames,
-            *(part.repeat_interleave(len(frames), 0) for part in shared),
-            np.full(len(frames), means.shape[1]),
-            torch.ones(len(frames), dtype=torch.bool, device=device),
+        shift, means, narrow = self.select(slice(1))._centred(frames)
+        dtype = torch.float64 if narrow.any() else torch.float32
+        linear, bias = linear_form(self.weights[:1], means, self.variances[:1], dtype)
+        shift, means = shift.to(dtype), means[0].to(dtype)
+        precisions = self.variances[0].to(dtype).reciprocal()
+        mass = torch.empty(len(frames), len(means), device=device)
+        first, second = (mass.new_empty(len(frames), *means.shape) for _ in range(2))
+        step = max(1, _STATISTICS_HELD[device.type] // linear.numel())
+        for start in range(0, len(frames), step):
+            block = slice(start, start + step)
+            some = Frames(frames.values, frames.starts[block], frames.lengths[block])
+            counts = np.full(len(some), len(means))
+            every = torch.ones(len(some), dtype=torch.bool, device=device)
+            totals = passes(device, dtype).gmm_statistics(
+                some, shift[None], linear, bias, counts, every, dtype
+            )
+            mass[block], (sums, squares) = totals[..., -2], totals[..., :-2].chunk(2, 2)
+            deviations = sums - totals[..., -2:-1] * means
+            torch.mul(deviations, precisions.sqrt(), out=first[block])
+            torch.mul(squares - deviations.add_(sums).mul_(means), precisions, out=second[block])
+        return mass, first, second
+
+
+@dataclass(frozen=True)
+class _Em:
+    """The mathematics of EM for P problems. `_fit` decides which frames it sees, and how often."""
+
+    shift: Tensor  # [P, D], in the precision of the E-step
+    counts: np.ndarray  # [P] components
+    regularisation: float
+    tolerance: float
+
+    def state(self, weights: Tensor, means: Tensor, variances: Tensor) -> EmState:
+        """The state before any update, for means [P, K, D] in the frames' own units."""
+        means = means.to(self.shift.device, torch.float64) - self.shift[:, None]
+        weights, variances = weights.to(means).contiguous(), variances.to(means).contiguous()
+        form = linear_form(weights, means, variances, self.shift.dtype)
+        unknown = means.new_full((len(means),), torch.nan)
+        return EmState(weights, means.contiguous(), variances, *form, unknown, unknown.isnan())
+
+    def update(self, state: EmState, frames: Frames, lengths: Tensor) -> EmState:
+        """One E-step and one M-step of the active problems."""
+        steps = passes(self.shift.device, self.shift.dtype)
+        totals = steps.gmm_statistics(
+            frames, self.shift, state.linear, state.bias, self.counts, state.active
         )
-        mass, (sums, squares) = totals[..., -2:-1], totals[..., :-2].chunk(2, 2)
-        first = sums - mass * means
-        second = (squares - (sums + first) * means) / variances
-        return mass[..., 0].float(), (first / variances.sqrt()).float(), second.float()
+        return steps.gmm_m_step(totals, state, lengths, self.regularisation, self.tolerance)
+
+    def iterate(self, state: EmState, frames: Frames, history: Tensor) -> EmState:
+        """Update until convergence, filling at most the columns of `history` [P, iterations]."""
+        lengths = torch.as_tensor(frames.lengths, device=self.shift.device)
+        for iteration in range(history.shape[1]):
+            state = self.update(state, frames, lengths)
+            history[:, iteration] = state.likelihood
+            if checks_convergence(iteration, self.shift.device) and not state.active.any():
+                break
+        return state
+
+    def from_kmeans(self, frames: Frames, some: Frames, seed: int) -> EmState:
+        """Components with the moments, in the sample `some`, of rough clusters of `frames`."""
+        device = self.shift.device
+        clusters = kmeans(
+            frames,
+            self.counts[:, None],
+            restarts=1,
+            tolerance=1e-3,
+            seed=seed,
+            rough=True,
+            device=device,
+        )
+        centres, sizes = clusters.centres[:, 0], clusters.sizes[:, 0]
+        # Equal and very narrow components give each frame to its nearest centre.
+        variance = clusters.inertia[:, 0] / sizes.sum(1) / frames.width + self.regularisation
+        narrow = self.state(sizes > 0, centres, 1e-3 * variance[:, None, None].expand_as(centres))
+        state = self.update(narrow, some, torch.as_tensor(some.lengths, device=device))
+        return state._replace(likelihood=narrow.likelihood)
 
 
-def _linear_form(weights: Tensor, means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
-    """Coefficients [P, K, 2D] of [x, x²], and offsets [P, K], of the log2 weighted densities."""
-    precisions = variances.double().reciprocal()
-    scaled = means * precisions
-    volume = (means * scaled + (2 * math.pi * variances).float().log()).sum(2)
-    bias = ((weights.log() - 0.5 * volume) / _LN2).clamp(min=IMPOSSIBLE)
-    return (torch.cat([scaled, -0.5 * precisions], 2) / _LN2).float(), bias.float()
+def _sample_sizes(lengths: np.ndarray, counts: np.ndarray, large: bool) -> np.ndarray:
+    """A sixteenth or a quarter of each problem, within bounds; all, if that would save little."""
+    part, least, most = (4, 256, 4096) if large else (16, 128, 1024)
+    sizes = whole_lanes(np.clip(lengths // part, least * counts, most * counts))
+    return np.where(3 * sizes < 2 * lengths, sizes, lengths)
 
 
-def _maximise(totals: Tensor, lengths: Tensor, regularisation: float) -> tuple[Tensor, ...]:
-    mass = totals[..., -2]
-    means, squares = (totals[..., :-2] / mass.clamp(min=_STARVED)[..., None]).chunk(2, 2)
-    variances = (squares - means.square()).clamp_(min=0).add_(regularisation)
-    return mass * (mass > _STARVED) / lengths[:, None], means, variances
+def _stages(
+    frames: Frames, counts: np.ndarray, iterations: int, warm_ups: int
+) -> list[tuple[slice, np.ndarray]]:
+    """Ranges of iterations, and how many frames [P] of each problem they see.
+
+    The warm-up draws new samples as it goes, so that a mixture cannot adapt to one, and its last
+    sixth draws larger ones. That reaches the likelihood of one sample of twice the size.
+    """
+    small = warm_ups - warm_ups // 6
+    edges = [*range(0, small, _UPDATES_A_SAMPLE), *range(small, warm_ups, _UPDATES_A_SAMPLE)]
+    stages = [
+        (slice(first, end), _sample_sizes(frames.lengths, counts, large=first >= small))
+        for first, end in pairwise([*edges, warm_ups])
+    ]
+    return [*stages, (slice(warm_ups, iterations), frames.lengths)]
 
 
-def _warm_up_sizes(lengths: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """An eighth of each problem, within bounds; or all of it, where a sample would save little."""
-    sizes = np.clip(lengths // 8, 256 * counts, 2048 * counts)
-    return np.where(2 * sizes < lengths, sizes, lengths)
+def _fit(
+    em: _Em, frames: Frames, start: Mixtures | None, iterations: int, warm_ups: int, seed: int
+) -> tuple[EmState, Tensor]:
+    """The schedule: `warm_ups` updates on samples of each large problem, the rest on all of it."""
+    device = em.shift.device
+    state = em.state(start.weights, start.means, start.variances) if start else None
+    history = torch.full((len(frames), iterations), torch.nan, dtype=torch.float64, device=device)
+    was_sampled = np.zeros(len(frames), bool)
+    for stage, (updates, sizes) in enumerate(_stages(frames, em.counts, iterations, warm_ups)):
+        sampled = sizes < frames.lengths
+        some = sample(frames, sizes, [seed, stage], device) if sampled.any() else frames
+        state = state or em.from_kmeans(frames, some, seed)
+        if was_sampled.any():  # converging on other frames does not count
+            resumed = torch.as_tensor(was_sampled, device=device)
+            likelihood = state.likelihood.masked_fill(resumed, torch.nan)
+            state = state._replace(likelihood=likelihood, active=state.active | resumed)
+        state, was_sampled = em.iterate(state, some, history[:, updates]), sampled
+    assert state
+    return state, history
 
 
-@serial_ops()
 def fit_gmm(
     data: FramesLike,
     components: int | Sequence[int] | np.ndarray = 16,
@@ -89,16 +184,18 @@ def fit_gmm(
     iterations: int = 40,
     tolerance: float = 1e-3,
     regularisation: float = 1e-3,
-    warm_up: float = 0.75,
+    warm_up: float = 0.9,
     seed: int = 0,
     start: Mixtures | None = None,
     device: torch.device | None = None,
 ) -> tuple[Mixtures, Tensor]:
     """Fit one mixture to each of the P sequences of `data`, from k-means or from `start`.
 
-    From k-means, a large problem spends the first `warm_up` of its iterations on a sample. A
+    From k-means, a large problem spends the first `warm_up` of its iterations on samples. A
     problem stops once its mean log-likelihood changes by less than `tolerance`. Also returns that
     likelihood before each update: [P, iterations], NaN where a problem was at rest.
+
+    A problem whose components come out too narrow for float32 is fitted again in float64.
     """
     frames = Frames.of(data)
     device = device or frames.values.device
@@ -106,52 +203,16 @@ def fit_gmm(
     if not regularisation > 0:
         raise ValueError(f"expected a positive regularisation, got {regularisation}")
     shift, _ = rough_moments(frames, device)
-    turn = 0 if start else min(int(warm_up * iterations), iterations - 1)
-    sizes = _warm_up_sizes(frames.lengths, counts) if turn else frames.lengths
-    sampled = torch.as_tensor(sizes < frames.lengths, device=device)
-    current = sample(frames, sizes, seed, device) if (sizes < frames.lengths).any() else frames
-    lengths = torch.as_tensor(sizes, device=device)
-    active = torch.ones_like(sampled)
+    schedule = iterations, 0 if start else min(int(warm_up * iterations), iterations - 1), seed
+    state, history = _fit(_Em(shift, counts, regularisation, tolerance), frames, start, *schedule)
+    weights, means, variances = state[:3]
 
-    def update(parameters: Sequence[Tensor]) -> tuple[tuple[Tensor, ...], Tensor]:
-        linear, bias = _linear_form(*parameters)
-        totals = passes(device).gmm_statistics(current, shift, linear, bias, counts, active)
-        return _maximise(totals, lengths, regularisation), totals[:, 0, -1] * _LN2 / lengths
-
-    parameters: Sequence[Tensor]
-    if start:
-        means = start.means.to(device).double() - shift[:, None]
-        parameters = start.weights.to(means), means, start.variances.to(means)
-    else:
-        found = kmeans(
-            frames,
-            counts[:, None],
-            restarts=1,
-            tolerance=1e-3,
-            seed=seed,
-            rough=True,
-            device=device,
+    again = (reach(weights, means, variances) > FLOAT32_REACH).nonzero()[:, 0].cpu()
+    if len(again):
+        em = _Em(shift[again].double(), counts[again.numpy()], regularisation, tolerance)
+        state, history[again] = _fit(
+            em, frames.select(again.numpy()), start and start.select(again), *schedule
         )
-        means = found.centres[:, 0].double() - shift[:, None]
-        # Equal and very narrow components give each frame to its nearest centre.
-        narrow = 1e-3 * (found.inertia / found.sizes.sum(2) / frames.width + regularisation)
-        filled = (found.sizes[:, 0] > 0).double()
-        parameters, _ = update((filled, means, narrow[:, :, None].expand_as(means)))
-
-    history = lengths.new_full((len(frames), iterations), torch.nan, dtype=torch.float64)
-    before = history[:, 0].clone()
-    for phase in (range(turn), range(turn, iterations)):
-        for iteration in phase:
-            updated, likelihood = update(parameters)
-            parameters = [
-                torch.where(active.view(-1, *[1] * (new.ndim - 1)), new, old)
-                for new, old in zip(updated, parameters, strict=True)
-            ]
-            history[:, iteration] = likelihood.where(active, torch.nan)
-            active, before = active & ~((likelihood - before).abs() < tolerance), likelihood
-            if looks_at(iteration, device) and not active.any():
-                break
-        current, lengths = frames, torch.as_tensor(frames.lengths, device=device)
-        active, before = active | sampled, before.masked_fill(sampled, torch.nan)
-    weights, means, variances = parameters
+        for rough, precise in zip((weights, means, variances), state, strict=False):
+            rough[again, : precise.shape[1]] = precise
     return Mixtures(weights.float(), (means + shift[:, None]).float(), variances.float()), history

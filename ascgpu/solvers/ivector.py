@@ -3,8 +3,16 @@
 import torch
 from torch import Tensor
 
+from ascgpu.solvers.factorise import inverse_root
 from ascgpu.solvers.linear import inner
 from ascgpu.solvers.ridge import principal_axes
+
+_CLIPS = 256  # whose covariances are held at once
+
+
+def _inverses(matrices: Tensor) -> Tensor:
+    roots = inverse_root(matrices)
+    return roots.mT @ roots
 
 
 def posteriors(loadings: Tensor, mass: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
@@ -15,7 +23,7 @@ def posteriors(loadings: Tensor, mass: Tensor, sums: Tensor) -> tuple[Tensor, Te
     rank = loadings.shape[2]
     precisions = inner(mass, (loadings.mT @ loadings).flatten(1).T).view(-1, rank, rank)
     precisions.diagonal(dim1=1, dim2=2).add_(1)
-    covariances = torch.linalg.inv(precisions)
+    covariances = _inverses(precisions)
     evidence = inner(sums.flatten(1), loadings.flatten(0, 1).T)
     return (covariances @ evidence[:, :, None])[:, :, 0], covariances
 
@@ -25,16 +33,16 @@ def fit_loadings(mass: Tensor, sums: Tensor, rank: int, seed: int, iterations: i
     shifts = (sums / (mass[..., None] + 2)).flatten(1)
     axes = principal_axes(shifts, rank, seed)
     coordinates = inner(shifts, axes)
-    spread, turn = torch.linalg.eigh(coordinates.T @ coordinates / len(shifts))
-    loadings = (axes.T @ (turn * spread.clamp(min=0).sqrt())).view(*sums.shape[1:], -1)
+    spread, rotation = torch.linalg.eigh(coordinates.T @ coordinates / len(shifts))
+    loadings = (axes.T @ (rotation * spread.clamp(min=0).sqrt())).view(*sums.shape[1:], -1)
     rank = loadings.shape[2]
     for _ in range(iterations):
         moments, cross = loadings.new_zeros(len(loadings), rank, rank), torch.zeros_like(loadings)
         moments.diagonal(dim1=1, dim2=2).add_(1e-3)
-        for some_mass, some_sums in zip(mass.split(256), sums.split(256), strict=True):
+        for some_mass, some_sums in zip(mass.split(_CLIPS), sums.split(_CLIPS), strict=True):
             vectors, covariances = posteriors(loadings, some_mass, some_sums)
             second = covariances.baddbmm_(vectors[:, :, None], vectors[:, None])
             moments += inner(some_mass.T, second.flatten(1).T).view_as(moments)
             cross += inner(some_sums.flatten(1).T, vectors.T).view_as(cross)
-        loadings = torch.linalg.solve(moments, cross, left=False).contiguous()
+        loadings = (cross.double() @ _inverses(moments.double())).float()
     return loadings

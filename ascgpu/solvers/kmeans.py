@@ -1,20 +1,24 @@
 """k-means for many problems, candidate counts and restarts in one call."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ascgpu.core.frames import Frames, FramesLike
-from ascgpu.parallel import each, serial_ops
-from ascgpu.solvers.kernels import looks_at, passes
-from ascgpu.solvers.linear import argmax, squared_distances
-from ascgpu.solvers.seeding import plus_plus, rough_moments, sample
+from ascgpu.solvers.densities import FLOAT32_REACH
+from ascgpu.solvers.kernels import checks_convergence, passes
+from ascgpu.solvers.linear import inner
+from ascgpu.solvers.seeding import plus_plus, rough_moments, sample, whole_lanes
 
 SAMPLE_PER_CENTRE = 400  # frames on which restarts compete, before the best meets all frames
 _ROUGH_PER_CENTRE = 128
+# Multiples of the tolerance: at which restarts are compared, and at which a solution that has
+# converged on a large sample leaves all frames. Together they cost about 0.04% in inertia.
+_RESTART_SLACK, _FINISH_SLACK = 10, 5
+_NEAREST_VALUES = {"cpu": 1 << 21, "cuda": 1 << 26}  # held at once
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Clustering:
     sizes: Tensor  # [P, S, K] frames in each cluster
     squares: Tensor  # [P, S, K] sums of squared distances to the centre
     spreads: Tensor  # [P, S, K] sums of distances to the centre
+    steps: Tensor  # [P, S] iterations that the solution took on all frames
 
     @property
     def inertia(self) -> Tensor:
@@ -34,21 +39,22 @@ class Clustering:
 
 
 def nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
-    """Each of [N, D] points' nearest of [K, D] centres, and its squared distance: [N] and [N]."""
+    """Each of [N, D] points' nearest of [K, D] centres, and its squared distance: [N] and [N].
+
+    It computes in the centres' precision.
+    """
     shift = centres.mean(0)
     centres = centres - shift
-
-    def some(part: Tensor) -> tuple[Tensor, Tensor]:
-        distances = squared_distances(part.to(shift.device) - shift, centres)
-        closest = argmax(-distances)
-        return closest[:, 0], distances.gather(1, closest)[:, 0]
-
-    closest, distances = map(torch.cat, zip(*each(some, points.split(8192)), strict=True))
-    return closest, distances
-
-
-def _in_use(counts: Tensor, size: int) -> Tensor:
-    return torch.arange(size, device=counts.device) < counts[:, :, None]
+    doubled, norms = centres * -2, centres.square().sum(1, keepdim=True)
+    ranks = torch.arange(-len(centres), 0).to(centres)[:, None]
+    closest, distances = [], []
+    for some in points.split(max(1, _NEAREST_VALUES[shift.device.type] // sum(centres.shape))):
+        centred = some.to(shift.device) - shift
+        costs = inner(doubled, centred).add_(norms)  # [K, rows] of distance² - |x|²
+        least = costs.amin(0)
+        closest.append(torch.eq(costs, least, out=costs).mul_(ranks).amin(0))  # as a fast argmin
+        distances.append(least.add_(centred.square_().sum(1)))
+    return torch.cat(closest).long() + len(centres), torch.cat(distances).clamp_(min=0)
 
 
 def _refill(points: Tensor, shift: Tensor, centres: Tensor, empty: Tensor) -> bool:
@@ -56,50 +62,110 @@ def _refill(points: Tensor, shift: Tensor, centres: Tensor, empty: Tensor) -> bo
     _, distances = nearest(points, centres[~empty] + shift)
     farthest = distances.topk(min(int(empty.sum()), len(distances)))
     # Below this, a distance is round-off: there are fewer distinct points than centres.
-    apart = farthest.indices[farthest.values > 1e-5 * centres[~empty].square().sum(1).max()]
+    noise = 100 * torch.finfo(centres.dtype).eps * centres[~empty].square().sum(1).max()
+    apart = farthest.indices[farthest.values > noise]
     centres[empty.nonzero()[: len(apart), 0]] = points[apart.to(points.device)].to(shift) - shift
     return len(apart) > 0
 
 
-def _lloyd(
-    frames: Frames,
-    shift: Tensor,
-    centres: Tensor,
-    used: Tensor,
-    iterations: int,
-    enough: Tensor,
-) -> Tensor:
-    """Iterate each solution until moving its centres gains at most `enough` [P] a frame."""
-    device, width = shift.device, frames.width
-    active = used.any(2)
-    threshold = (enough * torch.as_tensor(frames.lengths, device=device))[:, None]
-    for iteration in range(iterations):
-        live = used & active[:, :, None]
-        totals = passes(device).kmeans_step(frames, shift, centres, live, False)
-        sizes = totals[..., width : width + 1].float()
-        moved = torch.where(sizes > 0, totals[..., :width].float() / sizes, centres)
-        gain = ((moved - centres).square_().sum(3) * sizes[..., 0]).sum(2, dtype=torch.float64)
-        empty = live & (sizes[..., 0] == 0)
-        centres, moving = moved, gain > threshold
-        active = moving | empty.any(2)
-        if looks_at(iteration, device):
-            for problem, solution in empty.any(2).nonzero().tolist():
-                count = int(used[problem, solution].sum())
-                at = problem, solution, slice(count)
-                moving[at[:2]] |= _refill(frames[problem], shift[problem], centres[at], empty[at])
-            active = moving
-            if not active.any():
-                break
-    return centres
+@dataclass(frozen=True)
+class _Lloyd:
+    """Lloyd's algorithm for S solutions of P problems. Centres are relative to the shift."""
+
+    frames: Frames
+    shift: Tensor  # [P, D], in the precision to compute in
+    counts: Tensor  # [P, S]
+
+    def _used(self, centres: Tensor) -> Tensor:
+        return torch.arange(centres.shape[2], device=centres.device) < self.counts[:, :, None]
+
+    def _assign(self, centres: Tensor, live: Tensor, measure: bool) -> Tensor:
+        steps = passes(self.shift.device, self.shift.dtype)
+        return steps.kmeans_step(self.frames, self.shift, centres, live, measure)
+
+    def update(self, centres: Tensor, live: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Move the `live` centres [P, S, K, D] to their clusters' means.
+
+        Also returns the inertia that this gains [P, S], and which clusters are empty [P, S, K].
+        """
+        totals = self._assign(centres, live, measure=False).to(centres.dtype)
+        sums, sizes = totals[..., :-1], totals[..., -1]
+        moves = (sums - sizes[..., None] * centres).div_(sizes.clamp(min=1)[..., None])
+        gain = (moves.square().sum(3) * sizes).sum(2, dtype=torch.float64)
+        return moves.add_(centres), gain, live & (sizes == 0)
+
+    def iterate(self, centres: Tensor, iterations: int, enough: Tensor) -> tuple[Tensor, Tensor]:
+        """Update each solution until it gains at most `enough` [P] a frame; also count [P, S]."""
+        device, used = centres.device, self._used(centres)
+        threshold = (enough * torch.as_tensor(self.frames.lengths, device=device))[:, None]
+        active, steps = used.any(2), torch.zeros_like(self.counts)
+        for iteration in range(iterations):
+            centres, gain, empty = self.update(centres, used & active[:, :, None])
+            steps += active
+            moving, incomplete = gain > threshold, empty.any(2)
+            active = moving | incomplete
+            if checks_convergence(iteration, device):
+                for problem, solution in incomplete.nonzero().tolist():
+                    at = problem, solution, slice(int(self.counts[problem, solution]))
+                    points, shift = self.frames[problem], self.shift[problem]
+                    moving[problem, solution] |= _refill(points, shift, centres[at], empty[at])
+                active = moving
+                if not active.any():
+                    break
+        return centres, steps
+
+    def measure(self, centres: Tensor, steps: Tensor) -> Clustering:
+        squares, spreads, sizes = self._assign(centres, self._used(centres), measure=True).unbind(3)
+        centres = centres + self.shift[:, None, None]
+        return Clustering(self.counts, centres, sizes, squares, spreads, steps)
 
 
-def _measure(frames: Frames, shift: Tensor, centres: Tensor, counts: Tensor) -> Clustering:
-    used = _in_use(counts, centres.shape[2])
-    totals = passes(shift.device).kmeans_step(frames, shift, centres, used, True)
-    return Clustering(counts, centres + shift[:, None, None], *totals[..., -3:].unbind(3))
+def _sample_sizes(lengths: np.ndarray, most: np.ndarray, rough: bool) -> np.ndarray:
+    """Frames [P] on which restarts with up to `most` [P] centres run."""
+    if rough:
+        return np.minimum(lengths, most * _ROUGH_PER_CENTRE)
+    least = 10 * SAMPLE_PER_CENTRE
+    # With many centres, a sample in proportion would take most of the frames.
+    sizes = np.maximum(least, np.minimum(most * SAMPLE_PER_CENTRE, lengths // 4))
+    return np.minimum(lengths, whole_lanes(sizes))
 
 
-@serial_ops()
+def _best_restart(lloyd: _Lloyd, starts: Tensor, iterations: int, enough: Tensor) -> Tensor:
+    """Run every solution from each of `starts` [P, R, K, D], and keep the lowest inertia."""
+    restarts, solutions = starts.shape[1], lloyd.counts.shape[1]
+    rivals = replace(lloyd, counts=lloyd.counts.repeat_interleave(restarts, 1))
+    centres, steps = rivals.iterate(starts.repeat(1, solutions, 1, 1), iterations, enough)
+    if restarts == 1:
+        return centres
+    best = rivals.measure(centres, steps).inertia.unflatten(1, (-1, restarts)).argmin(2)
+    by_restart = centres.unflatten(1, (-1, restarts))
+    return by_restart.take_along_dim(best[:, :, None, None, None], 2)[:, :, 0]
+
+
+def _search(
+    lloyd: _Lloyd, restarts: int, iterations: int, enough: Tensor, seed: int, rough: bool
+) -> Clustering:
+    """The schedule: restarts on a small sample, the best on a larger one, and then all frames."""
+    frames, device = lloyd.frames, lloyd.shift.device
+    most = lloyd.counts.amax(1).cpu().numpy()
+    starts = plus_plus(frames, lloyd.shift, most, restarts, seed)
+    small = _sample_sizes(frames.lengths, most, rough)
+    on_sample = replace(lloyd, frames=sample(frames, small, seed, device))
+    if rough and restarts == 1:
+        centres = starts.repeat(1, lloyd.counts.shape[1], 1, 1)
+    else:
+        centres = _best_restart(on_sample, starts, iterations, _RESTART_SLACK * enough)
+    if rough:
+        return on_sample.measure(*on_sample.iterate(centres, iterations, enough))
+
+    large = np.clip(whole_lanes(frames.lengths // 8), small, 8 * small)
+    if (large > small).any():
+        on_sample = replace(lloyd, frames=sample(frames, large, seed, device))
+    centres, _ = on_sample.iterate(centres, iterations, enough)
+    slack = torch.as_tensor(np.where(large >= 2 * small, _FINISH_SLACK, 1), device=device)
+    return lloyd.measure(*lloyd.iterate(centres, iterations, slack * enough))
+
+
 def kmeans(
     data: FramesLike,
     counts: int | Sequence[int] | np.ndarray,
@@ -117,6 +183,8 @@ def kmeans(
     Restarts compete on a sample, and the best is finished on all frames. A solution stops once a
     step gains less than `tolerance` of the total sum of squares. `start` [P, S, K, D] replaces the
     restarts. `rough` never leaves a small sample, which is enough to start a mixture.
+
+    A problem whose clusters come out too tight for float32 is solved again in float64.
     """
     frames = Frames.of(data)
     device = device or frames.values.device
@@ -124,27 +192,23 @@ def kmeans(
     wanted = np.broadcast_to(wanted, (len(frames), wanted.shape[1])).copy()
     if wanted.min() < 1 or restarts < 1:
         raise ValueError(f"expected counts and restarts of at least 1, got {counts} and {restarts}")
-    sizes, most = torch.as_tensor(wanted, device=device), wanted.max(1)
-    used = _in_use(sizes, int(most.max()))
-    shift, variance = rough_moments(frames, device)
-    enough = tolerance * variance
-    if start is not None:
-        centres = start.to(shift) - shift[:, None, None]
-    else:
-        rows = most * _ROUGH_PER_CENTRE if rough else np.maximum(most, 10) * SAMPLE_PER_CENTRE
-        if not rough:  # with many centres, a small sample would take most of the frames anyway
-            rows = np.minimum(rows, np.maximum(frames.lengths // 4, 10 * SAMPLE_PER_CENTRE))
-        some = sample(frames, np.minimum(frames.lengths, rows), seed, device)
-        rivals = plus_plus(frames, shift, most, restarts, seed).repeat(1, wanted.shape[1], 1, 1)
-        rivals = _lloyd(
-            some, shift, rivals, used.repeat_interleave(restarts, 1), iterations, enough
-        )
-        if restarts == 1:
-            centres = rivals
-        else:
-            inertia = _measure(some, shift, rivals, sizes.repeat_interleave(restarts, 1)).inertia
-            best = inertia.unflatten(1, (-1, restarts)).argmin(2)[:, :, None, None, None]
-            centres = rivals.unflatten(1, (-1, restarts)).take_along_dim(best, 2)[:, :, 0]
-        if rough:
-            return _measure(some, shift, centres, sizes)
-    return _measure(frames, shift, _lloyd(frames, shift, centres, used, iterations, enough), sizes)
+    shifts, variances = rough_moments(frames, device)
+
+    def solve(which: np.ndarray, dtype: torch.dtype) -> Clustering:
+        shift, enough = shifts[which].to(dtype), tolerance * variances[which]
+        lloyd = _Lloyd(frames.select(which), shift, torch.as_tensor(wanted[which], device=device))
+        if start is None:
+            return _search(lloyd, restarts, iterations, enough, seed, rough)
+        centres = start[which].to(shift) - shift[:, None, None]
+        return lloyd.measure(*lloyd.iterate(centres, iterations, enough))
+
+    clustering = solve(np.arange(len(frames)), torch.float32)
+    mean_squares = clustering.inertia.amin(1) / clustering.sizes[:, 0].sum(1)
+    again = np.flatnonzero((variances > FLOAT32_REACH * mean_squares).cpu().numpy())
+    if len(again):
+        precise = solve(again, torch.float64)
+        clustering.steps[again] = precise.steps
+        for name in "centres", "sizes", "squares", "spreads":
+            target, values = getattr(clustering, name), getattr(precise, name)
+            target[again, :, : values.shape[2]] = values.to(target.dtype)
+    return clustering

@@ -3,10 +3,7 @@
 import torch
 from torch import Tensor
 
-from ascgpu.parallel import serial_ops
 
-
-@serial_ops()
 def fit_fusion(
     scores: Tensor, labels: Tensor, *, ridge: float = 1e-4, offsets: bool = True
 ) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """Kernel ridge on vectors whose variation within a class has been evened out."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ascgpu.parallel import serial_ops
-from ascgpu.solvers.linear import inner
+from ascgpu.runtime import memory
+from ascgpu.solvers.factorise import Cholesky, inverse_root, orthonormal
+from ascgpu.solvers.linear import exp2_, inner
 
 MOST_CENTRES = 3000  # beyond this, the kernel is taken to a sample of the points
-_ROWS = 4096
+_ROWS = 1024
+_MOST_STEPS, _RESIDUAL = 200, 3e-3  # of conjugate gradients
 
 
 def principal_axes(x: Tensor, count: int, seed: int) -> Tensor:
@@ -22,8 +25,8 @@ def principal_axes(x: Tensor, count: int, seed: int) -> Tensor:
     if len(x) > count:
         normal = np.random.default_rng(seed).standard_normal((count, len(x)), np.float32)
         sketch = inner(torch.as_tensor(normal, device=x.device), x.T)
-        x = inner(torch.linalg.qr(inner(x, sketch)).Q.T, x.T)
-    return torch.linalg.qr(x.T).Q.T.contiguous()
+        x = inner(orthonormal(inner(orthonormal(sketch), x)), x.T)
+    return orthonormal(x)
 
 
 def means_by(x: Tensor, keys: np.ndarray) -> Tensor:
@@ -34,41 +37,78 @@ def means_by(x: Tensor, keys: np.ndarray) -> Tensor:
     return means[torch.as_tensor(places, device=x.device)]
 
 
-def _inverse_root(matrix: Tensor) -> Tensor:
-    identity = torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device)
-    return torch.linalg.solve_triangular(torch.linalg.cholesky(matrix), identity, upper=False)
-
-
 def whitener(deviations: Tensor, shrinkage: float, scale: Tensor) -> Tensor:
     """W [D, D] for which x @ W.T has the scatter of [N, D] deviations evened out.
 
     Directions with under `shrinkage` of the total scatter are left about as they are.
     """
-    scatter = (deviations.T @ deviations).double()
+    scatter = inner(deviations.T, deviations.T).double()
     scatter.diagonal().add_(shrinkage * scatter.trace() + 1e-6 * scale + 1e-20)
-    return _inverse_root(scatter).float()
+    return inverse_root(scatter).float()
 
 
 def _kernel(a: Tensor, b: Tensor, gamma: float) -> Tensor:
     """Of unit vectors, whose mean squared distance is about 2."""
-    return inner(a, b).sub_(1).mul_(gamma / math.log(2)).exp2_()
+    rate = gamma / math.log(2)
+    return exp2_(inner(a * rate, b).sub_(rate))
+
+
+def _conjugate_gradients(
+    system: Callable[[Tensor], Tensor], precondition: Callable[[Tensor], Tensor], right: Tensor
+) -> Tensor:
+    """Solve system(X) = `right` [M, C], column by column, given a rough inverse of the system."""
+    solution, residual = torch.zeros_like(right), right.clone()
+    direction = precondition(residual)
+    error = first_error = (residual * direction).sum(0)
+    for _ in range(_MOST_STEPS):
+        image = system(direction)
+        step = (error / (direction * image).sum(0)).nan_to_num(0, 0, 0)
+        solution += step * direction
+        residual -= step * image
+        guess, last_error = precondition(residual), error
+        error = (residual * guess).sum(0)
+        if error.sum() <= _RESIDUAL**2 * first_error.sum():
+            break
+        direction = guess + (error / last_error).nan_to_num(0, 0, 0) * direction
+    return solution
 
 
 def _nystroem(
-    units: Tensor, centres: Tensor, targets: Tensor, balance: Tensor, gamma: float, ridge: float
+    units: Tensor,
+    centres: Tensor,
+    targets: Tensor,
+    balance: Tensor,
+    represented: Tensor,
+    gamma: float,
+    ridge: float,
 ) -> Tensor:
-    """Weighted ridge regression of all [N, classes] targets on the kernels of a few centres."""
+    """Ridge regression of all [N, classes] targets, weighted by `balance` [N], on M centres.
+
+    Forming its normal equations would take N·M² products, so they are solved by iteration. The
+    centres, each standing for `represented` [M] of the weight, give a rough inverse of them.
+    """
+    kernels = memory.allocate((len(units), len(centres)), units.device).split(_ROWS)
+    for block, some in zip(kernels, units.split(_ROWS), strict=True):
+        block.copy_(_kernel(some, centres, gamma))
     among = _kernel(centres, centres, gamma)
     among.diagonal().add_(1e-2)
-    basis = _inverse_root(among)
-    system = torch.eye(len(centres), device=units.device) * ridge
-    moments = targets.new_zeros(len(centres), targets.shape[1])
-    parts = (own.split(_ROWS) for own in (units, targets, balance.sqrt()))
-    for some, wanted, share in zip(*parts, strict=True):
-        mapped = inner(basis, _kernel(some, centres, gamma)).mul_(share)
-        system += inner(mapped, mapped)
-        moments += mapped @ (wanted * share[:, None])
-    return basis.T @ torch.linalg.solve(system, moments)
+    factor = Cholesky(among)
+
+    def gathered(values: Callable[[Tensor, slice], Tensor]) -> Tensor:
+        """Σ kernels.T @ (balance · values), over blocks that are read from memory once."""
+        total = targets.new_zeros(targets.shape[1], len(centres))
+        for first, block in zip(range(0, len(units), _ROWS), kernels, strict=True):
+            rows, block = slice(first, first + _ROWS), block.to(units.device)
+            total += inner((values(block, rows) * balance[rows, None]).T, block.T)
+        return total.T
+
+    def system(weights: Tensor) -> Tensor:
+        return gathered(lambda block, _: inner(block, weights.T)) + ridge * inner(among, weights.T)
+
+    def precondition(residual: Tensor) -> Tensor:
+        return factor.solve(factor.solve(residual) / represented[:, None])
+
+    return _conjugate_gradients(system, precondition, gathered(lambda _, rows: targets[rows]))
 
 
 @dataclass(frozen=True)
@@ -87,7 +127,6 @@ class KernelRidge:
         )
 
 
-@serial_ops()
 def fit_ridge(
     x: Tensor,
     labels: np.ndarray,
@@ -107,7 +146,9 @@ def fit_ridge(
     classes = int(labels.max()) + 1
     of_group = means_by(x, groups * classes + labels)
     white = whitener(
-        of_group - means_by(x, labels) + 0.5 * (x - of_group), shrinkage, x.square().sum()
+        of_group - means_by(x, labels) + 0.5 * (x - of_group),
+        shrinkage,
+        x.square().sum(1).double().sum().float(),
     )
     units = normalize(inner(x, white), dim=1)
 
@@ -117,9 +158,11 @@ def fit_ridge(
     if len(units) <= MOST_CENTRES:
         centres, system = units, _kernel(units, units, gamma)
         system.diagonal().add_(ridge / balance)
-        weights = torch.cholesky_solve(targets, torch.linalg.cholesky(system))
+        weights = Cholesky(system).solve(targets)
     else:
-        turns = np.random.default_rng(seed).random(len(units)) * np.sqrt(sizes[labels])
-        centres = units[torch.as_tensor(np.sort(turns.argsort()[:MOST_CENTRES]), device=x.device)]
-        weights = _nystroem(units, centres, targets, balance, gamma, ridge)
+        rarity = np.sqrt(sizes[labels])  # of being drawn: small classes get more than their share
+        lots = np.random.default_rng(seed).random(len(units)) * rarity
+        chosen = torch.as_tensor(np.sort(lots.argsort()[:MOST_CENTRES]), device=x.device)
+        centres, represented = units[chosen], (balance * x.new_tensor(rarity))[chosen]
+        weights = _nystroem(units, centres, targets, balance, represented, gamma, ridge)
     return KernelRidge(mean, inner(white, axes.T), centres, weights.contiguous(), gamma)

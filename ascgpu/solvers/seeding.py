@@ -3,23 +3,34 @@
 Every problem uses the same random numbers, so its place in a batch does not matter.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from ascgpu.core.frames import Frames
-from ascgpu.parallel import each
 from ascgpu.runtime import memory
+from ascgpu.solvers.kernels.lanes import TALLEST
+from ascgpu.solvers.linear import batched_inner
 
 _TRIALS = 4  # candidates for each new centre; the one that lowers the inertia most is kept
+_SEEDED_VALUES = {"cpu": 1 << 21, "cuda": 1 << 27}  # held at once
 
 
-def sample(frames: Frames, sizes: np.ndarray, seed: int, device: torch.device) -> Frames:
+def whole_lanes(sizes: np.ndarray) -> np.ndarray:
+    """The nearest sample sizes that the passes can read in place, where they fill a lane."""
+    return np.where(sizes < TALLEST, sizes, (sizes + TALLEST // 2) // TALLEST * TALLEST)
+
+
+def sample(
+    frames: Frames, sizes: np.ndarray, seed: int | Sequence[int], device: torch.device
+) -> Frames:
     """`sizes[p]` frames of each sequence, one at random from each of as many equal stretches."""
-    jitter = np.random.default_rng(seed).random(sizes.max())
+    places = np.arange(sizes.max()) + np.random.default_rng(seed).random(sizes.max())
     rows = np.concatenate(
         [
-            start + ((np.arange(size) + jitter[:size]) * (length / size)).astype(np.int64)
+            start + (places[:size] * (length / size)).astype(np.int64)
             for start, length, size in zip(frames.starts, frames.lengths, sizes, strict=True)
         ]
     )
@@ -44,7 +55,6 @@ def _plus_plus(points: Tensor, draws: Tensor) -> Tensor:
     problems, count, width = points.shape
     restarts = draws.shape[1]
     norms = points.square().sum(2)[:, None]
-    across = points.mT.contiguous()
     nearest = points.new_full((problems, restarts, 1, count), torch.inf)
     picks = (draws[0, :, :1] * count).long().expand(problems, restarts, _TRIALS)
     starts = []
@@ -54,7 +64,7 @@ def _plus_plus(points: Tensor, draws: Tensor) -> Tensor:
             picks = torch.searchsorted(mass, draw * mass[:, :, -1:])
         index = picks.clamp(max=count - 1).reshape(problems, -1, 1).expand(-1, -1, width)
         candidates = points.gather(1, index)  # [P, R·trials, D]
-        distances = torch.baddbmm(norms, candidates, across, alpha=-2)
+        distances = batched_inner(candidates * -2, points).add_(norms)
         distances = distances.add_(candidates.square().sum(2, keepdim=True)).clamp_(min=0)
         distances = torch.minimum(distances.view(problems, restarts, _TRIALS, count), nearest)
         best = distances.sum(3).argmin(2)[:, :, None, None]
@@ -72,17 +82,13 @@ def plus_plus(
     draws = np.random.default_rng(seed).random((counts.max(), restarts, _TRIALS), np.float32)
     sizes = np.minimum(np.maximum(2048, 16 * counts), 1 << np.log2(4 * frames.lengths).astype(int))
     starts = shift.new_zeros(len(frames), restarts, int(counts.max()), frames.width)
-
-    def fill(group: np.ndarray) -> None:
-        most = counts[group].max()
-        which = torch.as_tensor(group, device=device)
-        points = sample(frames.select(group), sizes[group], seed, device).values.to(device)
-        points = points.view(len(group), -1, frames.width) - shift[which, None]
-        starts[which, :, :most] = _plus_plus(points, torch.as_tensor(draws[:most], device=device))
-
-    if device.type == "cpu":  # one problem at a time stays in cache
-        each(fill, np.arange(len(frames))[:, None])
-    else:
-        for size in np.unique(sizes):
-            fill(np.flatnonzero(sizes == size))
+    for size in np.unique(sizes):
+        members = np.flatnonzero(sizes == size)
+        values = size * (frames.width + 2 * restarts * _TRIALS)
+        step = max(1, _SEEDED_VALUES[device.type] // values)
+        for group in np.split(members, range(step, len(members), step)):
+            most, which = counts[group].max(), torch.as_tensor(group, device=device)
+            points = sample(frames.select(group), sizes[group], seed, device).values.to(device)
+            points = points.view(len(group), -1, frames.width) - shift[which, None]
+            starts[which, :, :most] = _plus_plus(points, torch.as_tensor(draws[:most]).to(shift))
     return starts

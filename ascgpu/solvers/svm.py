@@ -1,11 +1,8 @@
-"""One-versus-one RBF SVMs: every class pair, training subset, C and γ in one batch.
-
-The solver is sequential minimal optimisation with second-order working sets, as in LIBSVM, run in
-lockstep over the problems. All of them read rows of one shared Gram matrix for each γ.
-"""
+"""One-versus-one RBF SVMs: every class pair, training subset, C and γ in one batch."""
 
 import math
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -13,14 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu.parallel import each, serial_ops
 from ascgpu.runtime import memory
-from ascgpu.solvers.linear import argmax, squared_distances
+from ascgpu.solvers.linear import exp2_, squared_distances
+from ascgpu.solvers.smo import BLOCK, kernel_distances, optimise
 
-_BLOCK = 16  # classes are padded to whole blocks, so a pair's Gram row is a few block copies
-_ROUND = 16  # iterations between looks at which problems have finished
-_ROWS = 512
-_DECISIONS = 1 << 23  # held at once by a thread
+_VALUES_HELD = {"cpu": 1 << 20, "cuda": 1 << 25}  # points of all problems that advance together
+_DECISIONS_HELD = 1 << 22
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver ran out of iterations. Its result is usable, but not the optimum."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,9 @@ class Machines:
     gammas: tuple[float, ...]
     dual: Tensor  # [G, F, C, N, classes] each point's α against each rival class
     bias: Tensor  # [G, F, C, classes, classes], antisymmetric
+    converged: bool = True  # whether every machine reached the tolerance
+    iterations: int = 0  # of the slowest machine, at most
 
-    @serial_ops()
     def decision(
         self, x: Tensor, subset: int = 0, then: Callable[[Tensor], Tensor] = torch.clone
     ) -> Tensor:
@@ -46,21 +46,18 @@ class Machines:
         groups = self.points.split(self.class_sizes)
         duals = self.dual[:, subset].transpose(1, 2).flatten(2).split(self.class_sizes, 1)
 
-        def some(rows: Tensor) -> Tensor:
+        rates = self.shift.new_tensor(self.gammas)[:, None, None] / -math.log(2)
+        values_a_row = max(self.bias[:, subset].numel(), len(rates) * max(self.class_sizes))
+        decisions = []
+        for rows in x.split(max(1, _DECISIONS_HELD // values_a_row)):
             rows = rows.to(self.shift) - self.shift
-            rates = rows.new_tensor(self.gammas)[:, None, None] / -math.log(2)
-            sides = torch.stack(
-                [
-                    (squared_distances(rows, group) * rates).exp2_() @ dual
-                    for group, dual in zip(groups, duals, strict=True)
-                ],
-                2,
-            ).view(len(rates), len(rows), classes, costs, classes)
-            sides = sides.permute(0, 3, 1, 2, 4)
-            return then(sides - sides.mT + self.bias[:, subset, :, None])
-
-        step = np.clip(_DECISIONS // self.bias[:, subset].numel(), 1, _ROWS)
-        return torch.cat(each(some, x.split(int(step))), 2)
+            by_class = [
+                exp2_(squared_distances(rows, group) * rates) @ dual
+                for group, dual in zip(groups, duals, strict=True)
+            ]
+            sides = torch.stack(by_class, 2).unflatten(3, (costs, classes)).permute(0, 3, 1, 2, 4)
+            decisions.append(then(sides - sides.mT + self.bias[:, subset, :, None]))
+        return torch.cat(decisions, 2)
 
 
 def votes(decision: Tensor) -> Tensor:
@@ -69,80 +66,42 @@ def votes(decision: Tensor) -> Tensor:
     return torch.where(lower, decision >= 0, decision > 0).sum(-1).argmax(-1)
 
 
-def _curvatures(points: Tensor, gammas: Sequence[float]) -> Tensor:
-    """The Gram matrices as 2 - 2·K, which is what a step divides by: [G, N, N]."""
-    table = memory.allocate((len(gammas), len(points), len(points)), points.device)
+class _Layout:
+    """Slots for points: each class in whole blocks, then an empty block that pads narrow pairs."""
 
-    def fill(first: int) -> None:
-        distances = squared_distances(points[first : first + _ROWS], points)
-        for index, gamma in enumerate(gammas):
-            kernel = (distances * (-gamma / math.log(2))).exp2_()
-            table[index, first : first + _ROWS] = kernel.mul_(-2).add_(2).clamp_(min=1e-7)
+    def __init__(self, class_sizes: np.ndarray) -> None:
+        self.spans = -(-class_sizes // BLOCK)  # [classes] blocks
+        self.firsts = self.spans.cumsum() - self.spans
+        self.blocks = int(self.spans.sum()) + 1
+        self.slots = np.concatenate(  # [N] of the points, sorted by class
+            [
+                first * BLOCK + np.arange(n)
+                for first, n in zip(self.firsts, class_sizes, strict=True)
+            ]
+        )
 
-    each(fill, range(0, len(points), _ROWS))
-    return table
+    def batches(self, most_slots: int) -> Iterator[np.ndarray]:
+        """All pairs of classes, the widest first, as [pairs, 2] of about `most_slots` in all."""
+        pairs = np.array(list(combinations(range(len(self.spans)), 2)))
+        pairs = pairs[np.argsort(-self.spans[pairs].sum(1), kind="stable")]
+        while len(pairs):
+            fitting = max(1, most_slots // (self.spans[pairs[0]].sum() * BLOCK))
+            count = math.ceil(len(pairs) / math.ceil(len(pairs) / fitting))  # no small remainder
+            yield pairs[:count]
+            pairs = pairs[count:]
 
-
-def _optimise(
-    table: Tensor, tolerance: float, starts: Tensor, blocks: Tensor, bounds: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Solve P problems of n points: signed α [P, n], and biases [P].
-
-    `table` is the curvatures as [rows · blocks, _BLOCK]. Point i of problem p has its row at
-    `starts[p, i]`, of which the problem uses `blocks[p]`. `bounds` [P, n] is ±C by class, or 0 for
-    a point that takes no part.
-    """
-    device = bounds.device
-    solved, biases = torch.empty_like(bounds), bounds.new_empty(len(bounds))
-    which = torch.arange(len(bounds), device=device)
-    alpha, gradient = torch.zeros_like(bounds), bounds.sign()
-    high, low = bounds.clamp(min=0), bounds.clamp(max=0)
-    # Added to the gradient, these hide the points whose α cannot rise, or cannot fall.
-    no_rise, no_fall = torch.where(high > 0, 0.0, -torch.inf), torch.where(low < 0, 0.0, torch.inf)
-    direction = bounds.new_tensor([1.0, -1.0])
-
-    def row(point: Tensor) -> Tensor:
-        at = (starts.gather(1, point) + blocks).view(-1).to(table.device)
-        return table.index_select(0, at).view(len(point), -1).to(device)
-
-    rounds = max(10_000, 100 * bounds.shape[1]) // _ROUND
-    for left in reversed(range(rounds)):
-        for _ in range(_ROUND):
-            rising = gradient + no_rise
-            first = argmax(rising)
-            gains = torch.add(gradient, no_fall, out=torch.empty_like(rising))
-            gains = torch.sub(rising.gather(1, first), gains, out=gains).clamp_(min=0)
-            first_row = row(first)
-            steps = torch.div(gains, first_row, out=rising)
-            second = argmax(gains.mul_(steps))
-            pair = torch.cat([first, second], 1)
-            old, tops, bottoms = alpha.gather(1, pair), high.gather(1, pair), low.gather(1, pair)
-            limits = torch.where(direction > 0, tops, bottoms)
-            room = (limits - old).abs_()
-            step = torch.minimum(steps.gather(1, second), room.amin(1, keepdim=True))
-            new = torch.where(step >= room, limits, torch.addcmul(old, step, direction))
-            alpha.scatter_(1, pair, new)
-            no_rise.scatter_(1, pair, torch.where(new < tops, 0.0, -torch.inf))
-            no_fall.scatter_(1, pair, torch.where(new > bottoms, 0.0, torch.inf))
-            gradient.addcmul_(first_row.sub_(row(second)), step, value=0.5)
-        top, bottom = (gradient + no_rise).amax(1), (gradient + no_fall).amin(1)
-        done = (top - bottom < tolerance) | (left == 0)
-        if done.any():
-            # With one class absent, one end is infinite: the other class wins everywhere.
-            ends = torch.stack([top[done], bottom[done]])
-            biases[which[done]] = ends.where(ends.isfinite(), ends.flip(0)).mean(0).nan_to_num(0)
-            solved[which[done]] = alpha[done]
-            going = (~done).nonzero()[:, 0]
-            if not len(going):
-                break
-            state = which, alpha, gradient, high, low, no_rise, no_fall, starts, blocks
-            which, alpha, gradient, high, low, no_rise, no_fall, starts, blocks = (
-                part.index_select(0, going) for part in state
-            )
-    return solved, biases
+    def problems(self, pairs: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Each pair's blocks [pairs, n / BLOCK]; its slots, their signs and rivals [pairs, n]."""
+        one, other = pairs[:, :1], pairs[:, 1:]
+        place = np.arange(self.spans[pairs].sum(1).max())
+        beyond = place - self.spans[one]
+        blocks = np.where(beyond < 0, self.firsts[one] + place, self.firsts[other] + beyond)
+        blocks[beyond >= self.spans[other]] = self.blocks - 1
+        slots = (blocks[:, :, None] * BLOCK + np.arange(BLOCK)).reshape(len(pairs), -1)
+        leading = (beyond < 0).repeat(BLOCK, 1)
+        return blocks, slots, 2 * leading - 1, np.where(leading, other, one)
 
 
-@serial_ops()
 def fit_svm(
     x: Tensor,
     labels: Tensor | np.ndarray,
@@ -150,64 +109,65 @@ def fit_svm(
     gammas: Sequence[float],
     subsets: np.ndarray | None = None,
     tolerance: float = 1e-3,
+    iterations: int | None = None,
 ) -> Machines:
-    """Fit [N, D] points with labels 0, 1, … for every γ, C and row of `subsets` [F, N] (bool)."""
+    """Fit [N, D] points with labels 0, 1, … for every γ, C and row of `subsets` [F, N].
+
+    A subset holds booleans, or each point's factor on C. A machine gets at most `iterations`: by
+    default 100 for each point of the two largest classes, and at least 10,000. If that is too few,
+    a `ConvergenceWarning` says so, and the result's `converged` is false.
+    """
     x, device = x.detach().float(), x.device
     y = labels.cpu().numpy() if isinstance(labels, Tensor) else labels
     subsets = np.ones((1, len(x)), bool) if subsets is None else subsets
     sizes = np.bincount(y)
     if len(y) != len(x) or len(sizes) < 2:
         raise ValueError(f"expected {len(x)} labels of two or more classes, got {sizes} a class")
-    order = np.argsort(y, kind="stable")
-    shift = x.mean(0)
+    iterations = iterations or max(10_000, 100 * int(np.sort(sizes)[-2:].sum()))
+    order, shift = np.argsort(y, kind="stable"), x.mean(0)
     points = (x - shift)[torch.as_tensor(order, device=device)]
 
-    # Slots: each class in whole blocks, then one empty block with which to pad narrow pairs.
-    spans = -(-sizes // _BLOCK)
-    firsts, count = spans.cumsum() - spans, int(spans.sum()) + 1
-    slots = np.concatenate([f * _BLOCK + np.arange(n) for f, n in zip(firsts, sizes, strict=True)])
-    slots_there = torch.as_tensor(slots, device=device)
-    padded = points.new_zeros(count * _BLOCK, x.shape[1]).index_copy_(0, slots_there, points)
-    taking_part = points.new_zeros(len(subsets), len(padded))
-    taking_part[:, slots_there] = torch.as_tensor(subsets[:, order], device=device).float()
-    limits = taking_part[:, None] * points.new_tensor(costs)[:, None]  # [F, C, slots]
+    layout = _Layout(sizes)
+    filled = torch.as_tensor(layout.slots, device=device)
+    padded = points.new_zeros(layout.blocks * BLOCK, x.shape[1]).index_copy_(0, filled, points)
+    limits = points.new_zeros(len(subsets), len(costs), len(padded))
+    limits[..., filled] = x.new_tensor(subsets[:, None, order]) * x.new_tensor(costs)[:, None]
 
-    grid = len(gammas), len(subsets), len(costs)
-    dual = points.new_zeros(*grid, len(padded), len(sizes))
-    bias = points.new_zeros(*grid, len(sizes), len(sizes))
-    pairs = np.array(sorted(combinations(range(len(sizes)), 2), key=lambda p: -spans[[*p]].sum()))
+    dual = points.new_zeros(len(gammas), *limits.shape, len(sizes))
+    bias = points.new_zeros(*dual.shape[:3], len(sizes), len(sizes))
+    violations, steps = [], 0
     together = len(gammas) if memory.fits(4 * len(gammas) * len(padded) ** 2, device) else 1
-
-    def solve(table: Tensor, first_gamma: int, some: np.ndarray) -> None:
-        blocks = np.full((len(some), spans[some[0]].sum()), count - 1)
-        for line, pair in zip(blocks, some, strict=True):
-            own = np.concatenate([firsts[c] + np.arange(spans[c]) for c in pair])
-            line[: len(own)] = own
-        at = (blocks[:, :, None] * _BLOCK + np.arange(_BLOCK)).reshape(len(some), -1)
-        leading = np.arange(at.shape[1]) < spans[some[:, :1]] * _BLOCK
-        rivals = np.where(leading, some[:, 1:], some[:, :1])
-        members, signs, against, used, (one, other) = (
-            torch.as_tensor(a, device=device) for a in (at, 2 * leading - 1, rivals, blocks, some.T)
-        )
-        shape = together, *grid[1:], len(some)
-        planes = torch.arange(together, device=device).view(-1, 1, 1, 1, 1) * len(padded)
-        problems = (planes + members) * count, used, limits[:, :, members] * signs
-        flat = (own.expand(*shape, -1).flatten(0, 3) for own in problems)
-        alpha, offsets = _optimise(table.view(-1, _BLOCK), tolerance, *flat)
-        done = slice(first_gamma, first_gamma + together)
-        dual[done, :, :, members, against] = alpha.abs().view(*shape, -1)
-        bias[done, :, :, one, other] = offsets.view(shape)
-        bias[done, :, :, other, one] = -offsets.view(shape)
-
-    values = together * len(subsets) * len(costs) * spans[pairs[0]].sum() * _BLOCK
-    step = max(1, (1 << (19 if device.type == "cpu" else 25)) // values)
-    count_of_batches = -(-len(pairs) // step)
-    if device.type == "cpu" and len(pairs) > max(1, step // 2):
-        count_of_batches = max(2, count_of_batches)  # enough work for a second thread
-    batches = np.array_split(pairs, count_of_batches)
+    planes = torch.arange(together, device=device).view(-1, 1, 1, 1, 1) * len(padded)
     for first in range(0, len(gammas), together):
-        table = _curvatures(padded, gammas[first : first + together])
-        each(lambda some: solve(table, first, some), batches)  # noqa: B023
-    return Machines(
-        points, shift, tuple(sizes.tolist()), tuple(gammas), dual[..., slots_there, :], bias
-    )
+        some = slice(first, first + together)
+        table = kernel_distances(padded, gammas[some]).view(-1, BLOCK)
+        for pairs in layout.batches(_VALUES_HELD[device.type] // dual[some].shape[:3].numel()):
+            blocks, slots, signs, rivals, (one, other) = (
+                torch.as_tensor(part, device=device) for part in (*layout.problems(pairs), pairs.T)
+            )
+            grid = *dual[some].shape[:3], len(pairs)
+            parts = (planes + slots) * layout.blocks, blocks, limits[:, :, slots] * signs
+            starts, blocks, bounds = (part.expand(*grid, -1).flatten(0, 3) for part in parts)
+            solution = optimise(table, starts, blocks, bounds, tolerance, iterations)
+            dual[some, :, :, slots, rivals] = solution.alpha.abs().view(*grid, -1)
+            bias[some, :, :, one, other] = solution.bias.view(grid)
+            violations.append(solution.violation)
+            steps = max(steps, solution.steps)
+
+    converged = _report(torch.cat(violations), tolerance, iterations)
+    classes, dual = tuple(sizes.tolist()), dual[..., filled, :]
+    return Machines(points, shift, classes, tuple(gammas), dual, bias - bias.mT, converged, steps)
+
+
+def _report(violations: Tensor, tolerance: float, iterations: int) -> bool:
+    """Whether all machines converged. If not, warn."""
+    unconverged = int((~(violations < tolerance)).sum())
+    if unconverged:
+        warnings.warn(
+            f"{unconverged} of {len(violations)} two-class SVMs did not converge in {iterations} "
+            f"iterations (off by up to {violations.max():.2g}; the tolerance is {tolerance:g}). "
+            "Standardise the values, lower C, or allow more iterations.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    return not unconverged

@@ -14,7 +14,6 @@ from types import ModuleType
 
 import torch
 
-IMPOSSIBLE = -1e30  # the log-weight of an unused component; -inf would make NaN of a difference
 _OLDEST_GPU = 8, 0  # the kernels multiply in TF32, which came with sm_80
 
 
@@ -36,10 +35,12 @@ def can_fuse(device: torch.device) -> bool:
     )
 
 
-def passes(device: torch.device) -> ModuleType:
-    return import_module(f"{__name__}.{'fused' if can_fuse(device) else 'tiled'}")
+def passes(device: torch.device, dtype: torch.dtype = torch.float32) -> ModuleType:
+    """The fastest passes that can compute in `dtype` on `device`."""
+    fused = dtype == torch.float32 and can_fuse(device)
+    return import_module(f"{__name__}.{'fused' if fused else 'tiled'}")
 
 
-def looks_at(iteration: int, device: torch.device) -> bool:
+def checks_convergence(iteration: int, device: torch.device) -> bool:
     """Whether a loop asks after this iteration if it is done. On a GPU, asking stalls the queue."""
     return device.type == "cpu" or iteration % 8 == 7

@@ -1,123 +1,184 @@
-"""The passes over frames in torch, on tiles that stay in a core's cache.
+"""The passes over frames in torch, on batches of lanes that stay in the CPU's cache.
 
-Frames may live on the host while the parameters are on a GPU. Tiles are summed in float64, in an
-order that depends on nothing but the problem's own size.
+Frames may live on the host while the parameters are on a GPU. A pass computes in its parameters'
+precision, and adds a sequence's lanes up in float64.
 """
 
 import math
-from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ascgpu.core.frames import Frames
-from ascgpu.parallel import each
-from ascgpu.solvers.linear import inner
+from ascgpu.solvers.densities import LN2, STARVED, EmState, linear_form
+from ascgpu.solvers.kernels.lanes import TALLEST, Lanes, Scratch, in_lanes
+from ascgpu.solvers.linear import batched_inner, exp2_
 
-CHUNK = 8192  # rows that a thread takes at a time
-_TILE_VALUES = 1 << 21  # floats in a tile; with fewer, threads mostly wait for the interpreter
-_ROW_STEP = 128  # tiles are padded to a multiple, so that few matrix shapes occur
-
-
-def _tiles(
-    chunk: Tensor, shift: Tensor, outputs: int, squares: bool
-) -> Iterator[tuple[Tensor, int]]:
-    """Yield [x - shift], with its square beside it if asked, above zero rows; and the true rows."""
-    width = chunk.shape[1]
-    columns = width * (2 if squares else 1)
-    rows = 1 << max(8, int(math.log2(_TILE_VALUES / (columns + outputs))))
-    for part in chunk.split(rows if shift.is_cpu else CHUNK):
-        count = len(part)
-        tile = shift.new_empty(-(-count // _ROW_STEP) * _ROW_STEP, columns)
-        centred = torch.sub(part.to(shift.device), shift, out=tile[:count, :width])
-        if squares:
-            torch.mul(centred, centred, out=tile[:count, width:])
-        if count < len(tile):
-            tile[count:] = 0
-        yield tile, count
+_KMEANS_ROWS = TALLEST // 2  # restarts run on small samples, which should still fill the cores
+_SCORED_TOGETHER = 256  # components
 
 
-def _add_chunks(
-    frames: Frames, wanted: list[bool], work: Callable[[int, Tensor], Tensor], totals: Tensor
-) -> Tensor:
-    """Add `work(sequence, chunk)` into the leading part of `totals[sequence]`, for every chunk."""
-    owners, chunks = frames.chunks(CHUNK)
-    jobs = [(owner, index) for index, owner in enumerate(owners.tolist()) if wanted[owner]]
-    wave = max(32, (1 << 24) // totals[0].numel())  # bounds the partial sums held at once
-    for first in range(0, len(jobs), wave):
-        some = jobs[first : first + wave]
-        parts = each(lambda job: work(job[0], chunks[job[1]]), some)
-        for (owner, _), part in zip(some, parts, strict=True):
-            totals[owner, : len(part)] += part
-    return totals
+def _with_squares(lanes: Lanes, shift: Tensor, scratch: Scratch) -> Tensor:
+    """[z, z²] for z = x - shift: [L, R, 2D]."""
+    count, rows, width = lanes.frames.shape
+    expanded = scratch("expanded", count, rows, 2 * width)
+    centred = torch.sub(lanes.frames, shift, out=expanded[..., :width])
+    torch.mul(centred, centred, out=expanded[..., width:])
+    return expanded
+
+
+def _affine(slopes: Tensor, offsets: Tensor, points: Tensor, scratch: Scratch) -> Tensor:
+    """[L, K, D] slopes and [L, K, 1] offsets at [L, R, D] points: [L, K, R]."""
+    out = scratch("affine", *slopes.shape[:2], points.shape[1])
+    return batched_inner(slopes, points, out).add_(offsets)
+
+
+def _exponentiate_(logs: Tensor) -> tuple[Tensor, Tensor]:
+    """Turn log2 densities [L, K, R] into densities relative to the largest of their K.
+
+    Returns their sums, and log2 of the sums of the true densities: [L, 1, R] each.
+    """
+    largest = logs.amax(1, keepdim=True)
+    sums = exp2_(logs.sub_(largest)).sum(1, keepdim=True)
+    return sums, largest.add_(sums.log2())
 
 
 def gmm_statistics(
-    frames: Frames, shift: Tensor, linear: Tensor, bias: Tensor, counts: np.ndarray, active: Tensor
+    frames: Frames,
+    shift: Tensor,
+    linear: Tensor,
+    bias: Tensor,
+    counts: np.ndarray,
+    active: Tensor,
+    dtype: torch.dtype = torch.float64,
 ) -> Tensor:
-    """The E-step of P mixtures, each on its own sequence.
+    """The E-step of P mixtures, each on its own sequence, or of one mixture on them all.
 
-    With z = [x - shift, (x - shift)²], log2 of a component's weighted density is linear·z + bias.
-    shift [P, D], linear [P, K, 2D], bias [P, K]; `counts` [P] are the components in use; `active`
-    [P] are the problems to compute. Returns [P, K, 2D + 2] float64: for each component Σ r·z and
-    Σ r, then a last column that adds up to the sequence's log2-likelihood.
+    shift [P or 1, D], linear [P or 1, K, 2D] and bias [P or 1, K] are a `linear_form`. `counts` [P]
+    are the components in use; `active` [P] are the problems to compute. Returns [P, K, 2D + 2] of
+    `dtype`: for each component Σ r·[z, z²] and Σ r, then a last column that adds up to the
+    sequence's log2-likelihood.
     """
+    columns = linear.shape[2]
+    totals = linear.new_zeros(len(frames), bias.shape[1], columns + 2, dtype=dtype)
+    sizes, shift, bias = counts * active.cpu().numpy(), shift[:, None], bias[:, :, None]
+    scratch = Scratch(linear.dtype, linear.device)
+    for lanes in in_lanes(frames, sizes, TALLEST, lambda size: columns + size, linear.device):
+        used = slice(None), slice(lanes.size)
+        expanded = _with_squares(lanes, lanes.pick(shift), scratch)
+        shares = _affine(lanes.pick(linear)[used], lanes.pick(bias)[used], expanded, scratch)
+        norms, likelihoods = _exponentiate_(shares)
+        shares.mul_(lanes.masked_(norms.reciprocal_(), 0))  # responsibilities [L, K, R]
+        mass = shares.sum(2, keepdim=True)
+        likelihood = torch.zeros_like(mass)
+        likelihood[:, 0] = lanes.masked_(likelihoods, 0).sum(2)
+        sums = torch.cat([batched_inner(shares, expanded.mT), mass, likelihood], 2)
+        lanes.add_to(totals[used], sums)
+    return totals
 
-    def work(problem: int, chunk: Tensor) -> Tensor:
-        count = int(counts[problem])
-        weights, offsets = linear[problem, :count], bias[problem, :count, None]
-        total = linear.new_zeros(count, linear.shape[2] + 2, dtype=torch.float64)
-        sums, mass, likelihood = total[:, :-2], total[:, -2], total[0, -1]
-        for tile, rows in _tiles(chunk, shift[problem], count, squares=True):
-            shares = inner(weights, tile).add_(offsets)  # [K, rows]
-            top = shares.amax(0)
-            norm = shares.sub_(top).exp2_().sum(0)
-            shares.div_(norm)
-            sums += inner(shares, tile.T)
-            mass += shares[:, :rows].sum(1)
-            likelihood += top.add_(norm.log2_())[:rows].sum(dtype=torch.float64)
-        return total
 
-    totals = linear.new_zeros(*bias.shape, linear.shape[2] + 2, dtype=torch.float64)
-    return _add_chunks(frames, active.tolist(), work, totals)
+def gmm_m_step(
+    totals: Tensor, state: EmState, lengths: Tensor, regularisation: float, tolerance: float
+) -> EmState:
+    """The active problems' next state, from `gmm_statistics` of `lengths` [P] frames."""
+    mass = totals[..., -2]
+    means, squares = (totals[..., :-2] / mass.clamp(min=STARVED)[..., None]).chunk(2, 2)
+    variances = (squares - means.square()).clamp_(min=0).add_(regularisation)
+    weights = mass * (mass > STARVED) / lengths[:, None]
+    likelihood = (totals[:, 0, -1] * LN2 / lengths).where(state.active, torch.nan)
+    converged = (likelihood - state.likelihood).abs() < tolerance
+
+    weights = weights.where(state.active[:, None], state.weights)
+    means = means.where(state.active[:, None, None], state.means)
+    variances = variances.where(state.active[:, None, None], state.variances)
+    form = linear_form(weights, means, variances, state.linear.dtype)
+    return EmState(weights, means, variances, *form, likelihood, state.active & ~converged)
 
 
 def gmm_scores(frames: Frames, shift: Tensor, linear: Tensor, bias: Tensor) -> Tensor:
     """Each of N sequences' log2-likelihood under each of G mixtures: [N, G] float64.
 
-    shift [D], linear [G, K, 2D], bias [G, K], as in `gmm_statistics`.
+    shift [D], linear [G, K, 2D] and bias [G, K] are a `linear_form`.
     """
-    size = bias.shape[1]
-    step = max(1, 256 // size) if shift.is_cpu else len(bias)
+    mixtures, size, columns = linear.shape
+    step = min(mixtures, max(1, _SCORED_TOGETHER // size))
     blocks = [
-        (weights.flatten(0, 1), offsets[:, :, None])
-        for weights, offsets in zip(linear.split(step), bias.split(step), strict=True)
+        (slopes.reshape(1, -1, columns), offsets.reshape(1, -1, 1))
+        for slopes, offsets in zip(linear.split(step), bias.split(step), strict=True)
     ]
-
-    def work(_: int, chunk: Tensor) -> Tensor:
-        total = linear.new_zeros(len(bias), dtype=torch.float64)
-        for tile, rows in _tiles(chunk, shift, step * size, squares=True):
-            for (weights, offsets), part in zip(blocks, total.split(step), strict=True):
-                logs = inner(weights, tile).view(-1, size, len(tile)).add_(offsets)
-                top = logs.amax(1, keepdim=True)
-                likelihood = logs.sub_(top).exp2_().sum(1).log2_().add_(top[:, 0])
-                part += likelihood[:, :rows].sum(1)
-        return total
-
-    totals = linear.new_zeros(len(frames), len(bias), dtype=torch.float64)
-    return _add_chunks(frames, [True] * len(frames), work, totals)
+    totals = linear.new_zeros(len(frames), mixtures, dtype=torch.float64)
+    every, scratch = np.ones(len(frames), np.int64), Scratch(linear.dtype, linear.device)
+    for lanes in in_lanes(frames, every, TALLEST, lambda _: columns + step * size, linear.device):
+        expanded = _with_squares(lanes, shift, scratch)
+        count, rows, _ = expanded.shape
+        by_block = []
+        for slopes, offsets in blocks:
+            logs = _affine(lanes.pick(slopes), offsets, expanded, scratch).view(-1, size, rows)
+            by_block.append(lanes.masked_(_exponentiate_(logs)[1].view(count, -1, rows), 0).sum(2))
+        lanes.add_to(totals, torch.cat(by_block, 1))
+    return totals
 
 
-def _first_minimum(costs: Tensor) -> tuple[Tensor, Tensor]:
-    """Overwrite [S, K, rows] with one-hot minima over K; return those and the minima themselves.
+class _Packing:
+    """Each problem's live centres as consecutive rows, so that no product is spent on the others.
 
-    Several times faster than `argmin` on a CPU, which is not vectorised.
+    It finds each solution's rows again, by tables on the host.
     """
-    least = costs.amin(1, keepdim=True)
-    ranks = torch.arange(costs.shape[1], 0, -1, dtype=costs.dtype, device=costs.device)[:, None]
-    torch.eq(costs, least, out=costs).mul_(ranks)
-    return torch.eq(costs, costs.amax(1, keepdim=True), out=costs), least
+
+    def __init__(self, live: np.ndarray, scratch: Scratch) -> None:
+        self.scratch = scratch
+        problems, _, size = live.shape
+        flat, per_solution = live.reshape(problems, -1), live.sum(2)
+        self.counts = flat.sum(1)  # [P] live centres
+        self.solutions = (per_solution > 0).sum(1)  # [P] live solutions
+        self.largest = per_solution.max(1)  # [P] live centres of the largest solution
+        # [P, C]: each row's place among the S·K centres, and its place among the live solutions
+        self.slots = np.argsort(~flat, axis=1, kind="stable")[:, : self.counts.max()]
+        each_problem = np.arange(problems)[:, None]
+        self.solution_of = ((per_solution > 0).cumsum(1) - 1)[each_problem, self.slots // size]
+        # [P, S, K]: each live solution's rows. A repeated row changes no minimum.
+        lengths = per_solution[each_problem, np.argsort(per_solution == 0, axis=1, kind="stable")]
+        last = lengths.cumsum(1)[..., None] - 1
+        self.rows_of = np.minimum(last + 1 - lengths[..., None] + np.arange(size), last)
+
+    def minima(self, lanes: Lanes, costs: Tensor) -> Tensor:
+        """Each solution's least of [L, C, R]: [L, S, R], with -inf for padding."""
+        solutions = self.solutions[lanes.sequences]
+        most, size = solutions.max(), self.largest[lanes.sequences].max()
+        if solutions.min() * size != lanes.size or most * size != lanes.size:
+            costs = self._rows(costs, self.rows_of[lanes.sequences, :most, :size])
+        least = costs.view(len(costs), most, size, -1).amin(2)
+        return lanes.masked_(least, -math.inf)
+
+    def for_each_centre(self, lanes: Lanes, values: Tensor) -> Tensor:
+        """A passing copy of the solutions' [L, S, R] for their centres: [L, C, R]."""
+        return self._rows(values, self.solution_of[lanes.sequences, : lanes.size])
+
+    def _rows(self, values: Tensor, rows: np.ndarray) -> Tensor:
+        """Of each lane of [L, C, R], its own `rows` [L, ...]: [L, rows, R]."""
+        count, size, length = values.shape
+        places = rows.reshape(count, -1) + np.arange(0, count * size, size)[:, None]
+        index = torch.as_tensor(places.ravel(), device=values.device)
+        chosen = self.scratch("rows", len(index), length)
+        torch.index_select(values.view(-1, length), 0, index, out=chosen)
+        return chosen.view(count, -1, length)
+
+
+def _assign_(lanes: Lanes, packing: _Packing, costs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Overwrite [L, C, R] with 1 at each solution's first minimum, and with 0 elsewhere.
+
+    Returns that, its sums [L, C] and the minima [L, S, R]. It is several times as fast as `argmin`,
+    which is not vectorised on a CPU.
+    """
+    least = packing.minima(lanes, costs)
+    members = torch.eq(costs, packing.for_each_centre(lanes, least), out=costs)
+    sizes = members.sum(2)
+    if sizes.sum(dtype=torch.float64) > lanes.lengths @ packing.solutions[lanes.sequences]:
+        members.mul_(torch.arange(-lanes.size, 0, device=costs.device)[:, None])  # ranks the ties
+        first = packing.minima(lanes, members)
+        sizes = torch.eq(members, packing.for_each_centre(lanes, first), out=members).sum(2)
+    return members, sizes, least
 
 
 def kmeans_step(
@@ -126,49 +187,32 @@ def kmeans_step(
     """Assign each of P sequences' frames to their nearest centre, in each of S solutions.
 
     shift [P, D]; centres [P, S, K, D], relative to it; `live` [P, S, K] are the centres to use.
-    Returns [P, S, K, D + 3] float64: each cluster's Σ (x - shift) and size, then, if `measure`,
-    its sums of squared and of plain distances to the centre.
+    Returns each cluster's Σ (x - shift) and size, [P, S, K, D + 1] float64; or, if `measure`, its
+    sums of squared and of plain distances to the centre and its size, [P, S, K, 3].
     """
-    size, width = centres.shape[2:]
-    on_host = live.cpu().numpy()
-
-    def plan(problem: int) -> tuple[Tensor, ...]:
-        used = on_host[problem]
-        slots, within = (
-            torch.as_tensor(np.flatnonzero(mask), device=live.device)
-            for mask in (used, used[used.any(1)])
-        )
-        own = centres[problem].flatten(0, 1)[slots]
-        return slots, within, own * -2, own.square().sum(1, keepdim=True)
-
-    wanted = [bool(own.any()) for own in on_host]
-    plans = {problem: plan(problem) for problem in range(len(frames)) if wanted[problem]}
-    solutions = on_host.any(2).sum(1).tolist()
-
-    def work(problem: int, chunk: Tensor) -> Tensor:
-        slots, within, weights, offsets = plans[problem]
-        padded = solutions[problem] * size
-        total = centres.new_zeros(len(slots), width + 3, dtype=torch.float64)
-        for tile, rows in _tiles(chunk, shift[problem], len(slots), squares=False):
-            costs = inner(weights, tile).add_(offsets)  # distance² - |x|², [centres, rows]
-            if padded > len(slots):
-                costs = costs.new_full((padded, len(tile)), math.inf).index_copy_(0, within, costs)
-            members, least = _first_minimum(costs.view(-1, size, len(tile)))
-            members = members.flatten(0, 1)
-            if padded > len(slots):
-                members = members.index_select(0, within)
-            total[:, :width] += inner(members, tile.T)
-            total[:, width] += members[:, :rows].sum(1)
-            if measure:
-                squared = least[:, 0].add_(tile.square().sum(1)).clamp_(min=0)
-                squared[:, rows:] = 0
-                for column, distances in ((-2, squared), (-1, squared.sqrt())):
-                    total[:, column] += (distances[within // size].mul_(members)).sum(1)
-        return total
-
-    packed = centres.new_zeros(len(frames), live[0].numel(), width + 3, dtype=torch.float64)
-    _add_chunks(frames, wanted, work, packed)
-    totals = torch.zeros_like(packed)
-    for problem, (slots, *_) in plans.items():
-        totals[problem].index_copy_(0, slots, packed[problem, : len(slots)])
-    return totals.view(*live.shape, width + 3)
+    scratch, width = Scratch(centres.dtype, centres.device), frames.width
+    packing = _Packing(live.cpu().numpy(), scratch)
+    slots = torch.as_tensor(packing.slots, device=live.device)[:, :, None]
+    packed = centres.flatten(1, 2).gather(1, slots.expand(-1, -1, width))
+    doubled, norms, shift = packed * -2, packed.square().sum(2, keepdim=True), shift[:, None]
+    totals = packed.new_zeros(*slots.shape[:2], 3 if measure else width + 1, dtype=torch.float64)
+    for lanes in in_lanes(
+        frames, packing.counts, _KMEANS_ROWS, lambda size: width + 2 * size, live.device
+    ):
+        used = slice(None), slice(lanes.size)
+        centred = scratch("centred", *lanes.frames.shape)
+        torch.sub(lanes.frames, lanes.pick(shift), out=centred)
+        costs = _affine(lanes.pick(doubled)[used], lanes.pick(norms)[used], centred, scratch)
+        members, sizes, least = _assign_(lanes, packing, costs)  # costs are distance² - |x|²
+        if measure:
+            squared = least.add_(centred.square_().sum(2)[:, None]).clamp_(min=0)
+            sums = [
+                packing.for_each_centre(lanes, distances).mul_(members).sum(2, keepdim=True)
+                for distances in (squared, squared.sqrt())
+            ]
+        else:
+            sums = [batched_inner(members, centred.mT)]
+        lanes.add_to(totals[used], torch.cat([*sums, sizes[:, :, None]], 2))
+    unpacked = totals.new_zeros(*live.shape, totals.shape[2])
+    unpacked.flatten(1, 2).scatter_(1, slots.expand_as(totals), totals)
+    return unpacked
