@@ -7,7 +7,7 @@ run: .venv/installed
 	$(BIN)/python -m ascgpu.train +clusters=auto_db
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -3,9 +3,8 @@
 Arithmetic runs as large batched operations on torch's own threads. `each` is for the rest.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -23,11 +22,6 @@ torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
 def cores() -> int:
     """How many cores this process may use: torch's thread count, which a sweep divides."""
     return torch.get_num_threads()
-
-
-@contextmanager
-def serial_ops() -> Iterator[None]:
-    yield
 
 
 def each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

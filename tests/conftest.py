@@ -1,13 +1,22 @@
 import itertools
 import json
 import os
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
+
+# pytest-xdist gives each core a process. Tests about threads set their own number.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
 import torch
 
 from ascgpu.data import demo
-from tests.helpers import SMALL_DEMO, command, python, tone_folder
+from tests.helpers import ROOT, SMALL_DEMO, SMALL_GMM, command, environment, tone_folder
 
 
 def pytest_runtest_setup(item):
@@ -18,6 +27,35 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def cache(tmp_path_factory):
     return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(autouse=True)
+def _no_users_cache(cache, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache / "default"))
+
+
+@pytest.fixture
+def threads():
+    """Call it to set torch's number of threads for one test."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="session")
+def warm_python():
+    """The path of a `python` that need not import torch. It also answers as `ascgpu` beside it."""
+    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
+        address = f"{folder}/socket"
+        client = f'exec "{sys.executable}" -S "{ROOT}/tests/warm_python.py" "{address}"'
+        for name, start in ("python", ""), ("ascgpu", "-m ascgpu"):
+            Path(folder, name).write_text(f'#!/bin/sh\n{client} {start} "$@"\n')
+            Path(folder, name).chmod(0o755)
+        line = [sys.executable, "-c", f"from tests.warm_python import serve; serve({address!r})"]
+        with subprocess.Popen(line, cwd=ROOT, env=environment(), stderr=subprocess.PIPE) as server:
+            server.stderr.readline()
+            yield Path(folder, "python")
+            server.kill()
 
 
 class Trainer:
@@ -35,10 +73,10 @@ class Trainer:
         return json.loads((self.out / "results.json").read_bytes())
 
     def folder_run(self, root, *settings):
-        return self.run("data=folder", f"data.path={root}", "system.components=2", *settings)
+        return self.run("data=folder", f"data.path={root}", *SMALL_GMM, *settings)
 
     def on_folder(self, root, *settings):
-        return self("data=folder", f"data.path={root}", "system.components=2", *settings)
+        return self("data=folder", f"data.path={root}", *SMALL_GMM, *settings)
 
 
 @pytest.fixture
@@ -81,5 +119,5 @@ def esc10(real):
 @pytest.fixture(scope="session")
 def tut2016(real, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tut2016")
-    python(real / "tut2016/unpack.py", folder).ok()
+    subprocess.run([sys.executable, real / "tut2016/unpack.py", folder], check=True)
     return "data=tut2016", f"data.path={folder}", "data.input=logmel"

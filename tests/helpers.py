@@ -15,10 +15,16 @@ import numpy as np
 import pytest
 import soundfile
 
+from ascgpu.audio.batches import Reading, Request, batches
+from ascgpu.audio.cutting import Whole
+from ascgpu.audio.formats import to_floats
+from ascgpu.audio.source import Source
 from ascgpu.cli.guard import guarded
+from ascgpu.data.lists import origins_of
 
 ROOT = Path(__file__).parents[1]
 SMALL_DEMO = "data.locations=3", "data.clips=2", "data.seconds=1", "data.folds=3"
+SMALL_GMM = "system=gmm", "system.components=2"
 SYSTEMS = sorted(path.stem for path in (ROOT / "conf/system").glob("*.yaml"))
 FEATURES = sorted(path.stem for path in (ROOT / "conf/features").glob("*.yaml"))
 
@@ -39,7 +45,7 @@ class Finished:
 
     def fails(self, *words):
         assert self.status != 0
-        assert "Traceback" not in self.err
+        assert "Traceback" not in self.err, self.err
         for word in words:
             assert str(word) in self.err
         return self
@@ -63,9 +69,9 @@ def environment(**more):
     return os.environ | {"PYTHONPATH": str(ROOT)} | more
 
 
-def python(*arguments, cwd=ROOT, **variables):
-    """A fresh interpreter."""
-    line = [sys.executable, *map(str, arguments)]
+def python(*arguments, cwd=ROOT, program=sys.executable, **variables):
+    """Another process: by default a fresh interpreter."""
+    line = [program, *map(str, arguments)]
     done = subprocess.run(
         line, cwd=cwd, env=environment(**variables), capture_output=True, text=True
     )
@@ -98,6 +104,35 @@ def tone_folder(root, classes=("low", "high"), clips=5, **options):
 def read_csv(path):
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def read_samples(path, rate=16000, cutting=Whole()):  # noqa: B008
+    """Each clip of a file as the features get it: [samples, channels]."""
+    clips = []
+    for batch in batches([Request(path, cutting)], Reading(Source(rate=rate))):
+        for piece in batch.pieces:
+            if piece.failure:
+                raise piece.failure
+            if piece.format:
+                raw = batch.raw[piece.offset :][: piece.frames * piece.format.frame_bytes]
+                clips.append(to_floats(raw.reshape(piece.frames, -1), piece.format).copy())
+    return clips
+
+
+def computed(inputs, *recordings, rate=16000, kind="audio", **options):
+    """For each path or array, its rows of each input, through the whole path to features."""
+    import torch
+
+    from ascgpu.features.pipeline import stream
+
+    requests = [*map(Request, origins_of(recordings, rate, kind))]
+    rows = []
+    for batch in stream(requests, inputs, Source(kind, rate), torch.device("cpu"), **options):
+        for piece in batch.pieces:
+            if piece.failure:
+                raise piece.failure
+        rows += zip(*(batch.inputs[wanted] for wanted in inputs), strict=True)
+    return rows
 
 
 def outcome(results):

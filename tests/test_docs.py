@@ -8,8 +8,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -24,7 +22,7 @@ def blocks(page):
 
 
 @pytest.mark.parametrize("page", [*filter(blocks, PAGES)], ids=lambda page: page.name)
-def test_a_pages_examples_run(page, tmp_path, cache):
+def test_a_pages_examples_run(page, tmp_path, cache, warm_python):
     shutil.copytree(demo.ensure(cache / "ascgpu-demo", 3, 2, 1), tmp_path / "recordings")
     shutil.copy(tmp_path / "recordings/park/park-1/1.wav", tmp_path / "new.wav")
     rows = [
@@ -32,13 +30,13 @@ def test_a_pages_examples_run(page, tmp_path, cache):
         for p in tmp_path.glob("*/*/*/*.wav")
     ]
     (tmp_path / "clips.csv").write_text("\n".join(["path,label,group", *rows]))
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    path = f"{warm_python.parent}{os.pathsep}{os.environ['PATH']}"
     variables = {"PATH": path, "XDG_CACHE_HOME": str(cache / "docs")}
     for language, code in blocks(page):
         if name := re.match(r"# (\w+\.py)\n", code):
             (tmp_path / name[1]).write_text(code)
         elif language == "python":
-            python("-c", code, cwd=tmp_path, **variables).ok()
+            python("-c", code, cwd=tmp_path, program=warm_python, **variables).ok()
         else:
             done = subprocess.run(
                 ["bash", "-ec", code],

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.real
 
 
 def test_tut_baseline(train, tut2016):
-    assert 69.5 <= train(*tut2016, "final=false")["accuracy"] <= 73.5
+    assert 69.5 <= train(*tut2016, "system=gmm", "final=false")["accuracy"] <= 73.5
 
 
 def test_tut_ch_picks_two(train, tut2016):

@@ -60,7 +60,7 @@ class Reading:
 
     source: Source
     shortest: float = SHORTEST  # seconds
-    batch_bytes: int = 1 << 24
+    batch_bytes: int = 24 << 20
     threads: int = 1
     allocate: Callable[[int], np.ndarray] = lambda size: np.empty(size, np.uint8)
     look_up: Callable[[bytes], Sequence[Any]] | None = None  # the cache, by a piece's key

@@ -1,6 +1,7 @@
 """How samples are laid out as bytes, and their conversion to floats."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -20,7 +21,9 @@ AUDIO_SUFFIXES = frozenset(
 )
 
 _SAMPLE_BYTES = {"int16": 2, "int24": 3, "int32": 4, "float32": 4}
-_SAMPLES_IN_CACHE = 1 << 16
+_TYPES = {"int16": "<i2", "int32": "<i4", "float32": "<f4"}
+FULL_SCALE = {"int16": 2.0**15, "int24": 2.0**23, "int32": 2.0**31, "float32": 1.0}
+_FRAMES_IN_CACHE = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -36,21 +39,35 @@ class SampleFormat:
         return self.channels * _SAMPLE_BYTES[self.encoding]
 
 
-def _int24_to_floats(packed: np.ndarray) -> np.ndarray:
-    """uint8 [3 n] to float32 [n]."""
-    samples = np.empty(len(packed) // 3, np.float32)
-    if not len(samples):
-        return samples
-    # Overlapping words hold each sample above the last byte of the one before, if there is one.
-    samples[0] = int.from_bytes(packed[:3].tobytes(), "little", signed=True) * 2.0**-23
-    words = np.ndarray(len(samples) - 1, "<i4", packed, offset=2, strides=(3,))
-    for first in range(0, len(words), _SAMPLES_IN_CACHE):
-        integers = words[first : first + _SAMPLES_IN_CACHE].copy()
-        integers >>= 8
-        floats = samples[1 + first : 1 + first + len(integers)]
-        floats[:] = integers
-        floats *= 2.0**-23
-    return samples
+def _numbers(raw: np.ndarray, format: SampleFormat, channel: int) -> np.ndarray:
+    """One channel of contiguous uint8 [n, frame_bytes], as the numbers that are stored: [n]."""
+    if format.encoding != "int24":
+        return raw.view(_TYPES[format.encoding])[:, channel]
+    numbers = np.empty(len(raw), np.int32)
+    numbers[0] = int.from_bytes(raw[0, 3 * channel :][:3].tobytes(), "little", signed=True) << 8
+    if len(raw) > 1:  # overlapping words hold each sample above the byte that comes before it
+        offset = format.frame_bytes + 3 * channel - 1
+        numbers[1:] = np.ndarray(len(raw) - 1, "<i4", raw, offset, (format.frame_bytes,))
+    numbers >>= 8
+    return numbers
+
+
+def mix_into(
+    out: np.ndarray, raw: np.ndarray, format: SampleFormat, weights: Sequence[float]
+) -> None:
+    """Fill float32 [n] with the weighted sum of the channels of uint8 [n, frame_bytes].
+
+    The weights that are not zero must be equal in size.
+    """
+    (first, gain), *others = [(channel, w) for channel, w in enumerate(weights) if w]
+    scale = np.float32(gain / FULL_SCALE[format.encoding])
+    for start in range(0, len(raw), _FRAMES_IN_CACHE):
+        block, total = raw[start : start + _FRAMES_IN_CACHE], out[start : start + _FRAMES_IN_CACHE]
+        total[:] = _numbers(block, format, first)
+        for channel, weight in others:
+            term = _numbers(block, format, channel).astype(np.float32)
+            (np.add if weight == gain else np.subtract)(total, term, out=total)
+        total *= scale
 
 
 def to_floats(raw: np.ndarray, format: SampleFormat) -> np.ndarray:
@@ -58,13 +75,9 @@ def to_floats(raw: np.ndarray, format: SampleFormat) -> np.ndarray:
 
     Samples that are already float32 are not copied: the result is then a view of `raw`.
     """
-    packed = np.ascontiguousarray(raw).reshape(-1)
+    raw = np.ascontiguousarray(raw)
     if format.encoding == "float32":
-        samples = packed.view("<f4")
-    elif format.encoding == "int24":
-        samples = _int24_to_floats(packed)
-    else:
-        width = _SAMPLE_BYTES[format.encoding]
-        samples = packed.view(f"<i{width}").astype(np.float32)
-        samples *= 2.0 ** (1 - 8 * width)
-    return samples.reshape(len(raw), format.channels)
+        return raw.view("<f4")
+    samples, mono = np.empty((len(raw), format.channels), np.float32), replace(format, channels=1)
+    mix_into(samples.reshape(-1), raw.reshape(-1, mono.frame_bytes), mono, [1])
+    return samples

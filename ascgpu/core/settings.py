@@ -84,7 +84,9 @@ def checked(name: str, value: Any, hint: Any) -> Any:
     """`value` as the type `hint`."""
     try:
         return _adapter(hint).validate_python((_plain(value),))[0]
-    except ValidationError:
+    except ValidationError as error:
+        if isinstance(value, Mapping):  # which may be long: show the entry that is wrong
+            value = {key: value[key] for key in error.errors()[0]["loc"] if key in value} or value
         raise BadSetting(f"{name} must be {_expectation(hint)}; got {value!r}.") from None
 
 

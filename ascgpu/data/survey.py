@@ -18,7 +18,7 @@ from ascgpu.data.settings import InputSettings
 _COMMON_BANDWIDTH = 0.8
 # Files cannot give a class away if no class has more than the first share of them, or if the
 # classes' shares are at most the second and differ by at most the third.
-_FEW, _FEW_IF_EVEN, _EVEN = 0.1, 0.25, 0.05
+_FEW, _FEW_IF_EVEN, _EVEN = 0.1, 0.15, 0.05
 
 
 @dataclass(frozen=True)

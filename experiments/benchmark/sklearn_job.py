@@ -1,6 +1,7 @@
 """The thesis's job in scikit-learn, as a whole process: float32, with a class for each core.
 
-Arguments: a DCASE folder of log-mels or of audio, then jobs as K:COMPONENTS, where K is a count or `db`.
+Arguments: a DCASE folder of log-mels or audio,
+then jobs as K:COMPONENTS, where K is a count or `db`.
 Prints each job's accuracy. Features are computed once, and a clustering once for each K.
 """
 

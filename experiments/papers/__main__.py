@@ -1,9 +1,12 @@
 """Make tables and figures on any data, with the published figures beside ours."""
 
 import argparse
+import re
 from pathlib import Path
 
 from ascgpu.cli.guard import guarded
+from ascgpu.cli.hydra_app import composed
+from ascgpu.cli.jobs import TrainJob, job_of
 from experiments.papers import comparison, report, thesis
 from experiments.papers.study import Study
 
@@ -16,18 +19,21 @@ def main() -> None:
         "words",
         nargs="+",
         metavar="ITEM_OR_SETTING",
-        help=f"items ({', '.join(ITEMS)}), and settings of ascgpu.train",
+        help=f"items ({', '.join(ITEMS)}), and ascgpu.train's settings of the data and runtime",
     )
     parser.add_argument("--output", type=Path, metavar="DIR", default=Path("outputs/papers"))
     args = parser.parse_intermixed_args()
-    items, settings = (
-        [word for word in args.words if ("=" in word) == own] for own in (False, True)
-    )
+    items = [word for word in args.words if "=" not in word]
+    settings = [word for word in args.words if "=" in word]
     if not items or not set(items) <= ITEMS.keys():
         parser.error(f"choose items from: {', '.join(ITEMS)}")
+    for setting in settings:
+        if re.match(r"\W*(system(?!\.groups)|features|clusters|experiment)", setting):
+            parser.error(f"each item chooses its own systems: leave out {setting}")
+    config = composed("train", ["system=hierarchy", f"output_dir={args.output}", *settings])
+    job = job_of(TrainJob, config)
     for item in items:
-        study = Study(settings, args.output)
-        ITEMS[item](study, item)
+        ITEMS[item](Study(job, config["system"]["groups"], args.output), item)
 
 
 if __name__ == "__main__":

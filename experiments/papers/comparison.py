@@ -5,45 +5,45 @@ from statistics import mean
 
 from ascgpu.evaluation.results import Results
 from ascgpu.report import charts, text
+from ascgpu.systems import Auto, Ensemble, Fusion, Gmm, Hierarchy, Mlp, Svm
+from ascgpu.systems.base import System
 from experiments.papers.study import Study
 
 _SEEDS = 0, 1, 2
-_SYSTEMS = {
-    "gmm": [],
-    "gmm, auto_db": ["+clusters=auto_db"],
-    "gmm, auto_db, clip means, mixture": [
-        "+clusters=auto_db",
-        "clusters.unit=clip",
-        "clusters.decision=mixture",
-    ],
-    "svm": ["system=svm"],
-    "mlp": ["system=mlp"],
-    "fusion": ["system=fusion"],
-    "hierarchy of svm": ["system=hierarchy", "system@system.inner=svm"],
-    "hierarchy of fusion": ["system=hierarchy"],
-    "ensemble": ["system=ensemble"],
-}
 
 
-def _runs(study: Study, settings: list[str]) -> list[Results]:
-    ignoring = () if "system=hierarchy" in settings else ("system.groups",)
-    return [study.run(*settings, f"seed={seed}", ignoring=ignoring) for seed in _SEEDS]
+def _every_system(study: Study) -> dict[str, System]:
+    return {
+        "gmm": Gmm(),
+        "gmm, auto_db": Gmm(clusters=Auto()),
+        "gmm, auto_db, clip means, mixture": Gmm(clusters=Auto(unit="clip", decision="mixture")),
+        "svm": Svm(),
+        "mlp": Mlp(),
+        "fusion": Fusion(),
+        "hierarchy of svm": Hierarchy(inner=Svm(), groups=study.class_groups),
+        "hierarchy of fusion": Hierarchy(groups=study.class_groups),
+        "ensemble": Ensemble(),
+    }
+
+
+def _runs(study: Study, system: System) -> list[Results]:
+    return [study.run(system, seed) for seed in _SEEDS]
 
 
 def _systems(study: Study, item: str) -> None:
     rows: list[list[object]] = []
     spans = {}
-    for name, settings in _SYSTEMS.items():
-        if name.endswith("fusion") and "data.input=logmel" in study.settings:
+    for name, system in _every_system(study).items():
+        if name.endswith("fusion") and study.job.data.input != "audio":
             continue  # it needs audio
-        runs = _runs(study, settings)
-        ends = [mean(run["intervals"]["bootstrap"][end] for run in runs) for end in (0, 1)]
+        runs = _runs(study, system)
+        ends = [mean(run.intervals.bootstrap[end] for run in runs) for end in (0, 1)]
         # The first seed may also have had to compute the features.
         seconds = sum(
-            own for stage, own in runs[0]["seconds"].items() if stage not in ("reading", "features")
+            time for stage, time in runs[0].seconds.items() if stage not in ("reading", "features")
         )
-        error = f"{mean(run['calibration_error'] for run in runs):.3f}"
-        spans[name] = mean(run["accuracy"] for run in runs), ends[0], ends[1]
+        error = f"{mean(run.calibration_error for run in runs):.3f}"
+        spans[name] = mean(run.accuracy for run in runs), ends[0], ends[1]
         rows.append([name, spans[name][0], text.span(ends), error, seconds])
     title = "Means over three seeds; seconds to train and score the folds, from cached features"
     study.table(item, title, ["System", "Accuracy %", "95% interval", "ECE", "Seconds"], rows)
@@ -53,10 +53,10 @@ def _systems(study: Study, item: str) -> None:
 
 def _views(study: Study, item: str) -> None:
     def accuracy(runs: list[Results], part: str | None = None) -> float:
-        return mean((run["parts"][part] if part else run)["accuracy"] for run in runs)
+        return mean(run.parts[part]["accuracy"] if part else run.accuracy for run in runs)
 
-    runs = _runs(study, ["system=ensemble"])
-    used, rows = runs[0]["config"]["system"]["use"], []
+    runs = _runs(study, Ensemble())
+    used, rows = Ensemble().used_views, []
     for view in used:
         rows.append(
             [
@@ -66,7 +66,7 @@ def _views(study: Study, item: str) -> None:
             ]
         )
     for view in "covariance", "supervector":
-        more = _runs(study, ["system=ensemble", f"system.use=[{','.join([*used, view])}]"])
+        more = _runs(study, Ensemble(use=(*used, view)))
         rows.append(
             [
                 f"{view} (not in use)",

@@ -6,26 +6,30 @@ from statistics import stdev
 
 from ascgpu.evaluation.results import Results
 from ascgpu.report import charts, text
+from ascgpu.systems import Fusion, Hierarchy, Mlp
 from experiments.papers.study import PUBLISHED, Study
 
 _HONEST, _REPORTS = "Weights from inner folds", "The report's protocol, optimistic"
 
 
 def _run(study: Study, system: str, protocol: str = _HONEST) -> Results:
-    choice = f"system={system}" if protocol == _HONEST else f"+experiment=report_{system}"
-    return study.run(choice, ignoring=() if system == "hierarchy" else ("system.groups",))
+    fusion = Fusion(optimistic=protocol == _REPORTS)
+    hierarchy = Hierarchy(inner=fusion, groups=study.class_groups)
+    return study.run({"fusion": fusion, "hierarchy": hierarchy, "mlp": Mlp()}[system])
 
 
 def _parts(results: Results, system: str) -> dict[str, str]:
-    found = {name: (own["accuracy"], own["deviation"]) for name, own in results["parts"].items()}
+    figures = {name: (part["accuracy"], part["deviation"]) for name, part in results.parts.items()}
     if system == "fusion":
-        folds = [fold["accuracy"] for fold in results["folds"]]
-        found["fused"] = results["accuracy"], stdev(folds) if len(folds) > 1 else 0
-    return {name: f"{accuracy:.1f} ± {spread:.1f}" for name, (accuracy, spread) in found.items()}
+        folds = [fold.accuracy for fold in results.folds]
+        figures["fused"] = results.accuracy, stdev(folds) if len(folds) > 1 else 0
+    return {name: f"{accuracy:.1f} ± {spread:.1f}" for name, (accuracy, spread) in figures.items()}
 
 
 def _parts_table(system: str, study: Study, item: str) -> None:
-    honest, optimistic = (_parts(_run(study, system, own), system) for own in (_HONEST, _REPORTS))
+    honest, optimistic = (
+        _parts(_run(study, system, protocol), system) for protocol in (_HONEST, _REPORTS)
+    )
     theirs = PUBLISHED["report"]["parts"]
     rows = [
         # Mono data has no channels: it is set beside the report's first.
@@ -46,13 +50,12 @@ def _confusions(study: Study, item: str) -> None:
         results = _run(study, system)
         published = PUBLISHED["report"]["parts"][part][1]
         title = [
-            f"{system}: {results['accuracy']:.1f}% "
-            f"(the report, optimistic, on TUT 2017: {published}%)"
+            f"{system}: {results.accuracy:.1f}% (the report, optimistic, on TUT 2017: {published}%)"
         ]
-        title += ["true class (row) by prediction", *results["caveats"]]
+        title += ["true class (row) by prediction", *results.caveats]
         study.figure(
             f"{item}-{system}",
-            charts.confusion("\n".join(title), results["classes"], results["confusion"]),
+            charts.confusion("\n".join(title), results.classes, results.confusion),
         )
 
 
@@ -60,8 +63,9 @@ def _evaluation(study: Study, item: str) -> None:
     study.require_test_set()
 
     def cell(system: str, protocol: str) -> str:
-        test = _run(study, system, protocol)["test"]
-        return f"{test['accuracy']:.1f} ({text.span(test['intervals']['binomial'])})"
+        test = _run(study, system, protocol).test
+        assert test
+        return f"{test.accuracy:.1f} ({text.span(test.intervals.binomial)})"
 
     rows = [
         [

@@ -1,51 +1,49 @@
 """The runs behind the tables. Tables share them, and a finished run is not repeated."""
 
-import contextlib
-import io
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from ascgpu.cli.hydra_app import start
-from ascgpu.cli.training import job, job_name
-from ascgpu.core import files
-from ascgpu.core.errors import UserError
-from ascgpu.evaluation.results import Results, read_results
+from ascgpu import Results, UserError
+from ascgpu.cli.jobs import TrainJob
+from ascgpu.cli.run_folder import train_into
+from ascgpu.core import files, kinds
+from ascgpu.core.settings import short_repr
 from ascgpu.report import text
 from ascgpu.runtime.console import say
+from ascgpu.runtime.store import digest
+from ascgpu.systems.base import System
 
 PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text(encoding="utf-8"))
 
 
 @dataclass
 class Study:
-    settings: list[str]  # the user's, for every run
+    job: TrainJob  # the user's data, seed and runtime; each run brings its own system
+    class_groups: Any  # the user's, for a hierarchy
     out: Path
     runs: dict[str, Results] = field(default_factory=dict)
 
-    @property
-    def has_test_set(self) -> bool:
-        return any(setting.startswith("data.test=") for setting in self.settings)
-
     def require_test_set(self) -> None:
-        if not self.has_test_set:
+        if not self.job.data.test:
             raise UserError("This needs an evaluation set: add data.test=evaluation, or its path.")
 
-    def run(self, *own: str, ignoring: tuple[str, ...] = ()) -> Results:
-        """`ignoring` are the beginnings of user's settings that this run has no use for."""
-        settings = [*own, *(s for s in self.settings if not s.startswith(ignoring)), "final=false"]
-        name = job_name(settings)
+    def run(self, system: System, seed: int | None = None) -> Results:
+        seed = self.job.seed if seed is None else seed
+        key = digest(kinds.describe([self.job.data, system]), seed)
+        name = f"{kinds.name_of(type(system))}-{key[:10]}"
         if name not in self.runs:
-            say(f"Run: {' '.join(own)}")
-            with contextlib.redirect_stdout(io.StringIO()):
-                start("train", job, settings, [f"output_dir={self.out / 'runs' / name}"])
-            self.runs[name] = read_results(self.out / "runs" / name)
+            say(f"Run: {short_repr(system)}, seed {seed}")
+            folder = self.out / "runs" / name
+            job = replace(self.job, system=system, seed=seed, final=False, output_dir=str(folder))
+            self.runs[name] = train_into(folder, job)
         return self.runs[name]
 
     def caveats(self) -> list[str]:
         """Those that every run has; a column says so itself if it has more."""
         first, *others = self.runs.values()
-        return [own for own in first["caveats"] if all(own in other["caveats"] for other in others)]
+        return [caveat for caveat in first.caveats if all(caveat in run.caveats for run in others)]
 
     def table(self, name: str, title: str, header: list[str], rows: list[list[object]]) -> None:
         title += "".join(f" [{caveat}]" for caveat in self.caveats())

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from statistics import mean
 
-from hydra.core.override_parser.types import Quote, QuotedString
-
 from ascgpu.evaluation.results import Results
 from ascgpu.report import charts
+from ascgpu.systems import Auto, Fixed, Gmm, Manual
 from experiments.papers.study import PUBLISHED, Study
 
 OVERALL = "Overall"
@@ -15,9 +14,9 @@ Column = dict[str, float]  # recall by class, then overall
 
 SWEEP = {"k1x16": (1, 16)} | {f"k{k}x{n}": (k, n) for k in (2, 3, 5, 10) for n in (8, 16)}
 AUTOMATIC = {
-    "ch": ("CH", ["+clusters=auto_ch"]),
-    "db": ("DB, standardised", ["+clusters=auto_db"]),
-    "db_unscaled": ("DB, unscaled", ["+clusters=auto_db", "clusters.scaled=false"]),
+    "ch": ("CH", Auto(index="ch")),
+    "db": ("DB, standardised", Auto(index="db")),
+    "db_unscaled": ("DB, unscaled", Auto(index="db", scaled=False)),
 }
 SIXTEEN = [name for name, (_, components) in SWEEP.items() if components == 16]
 
@@ -30,14 +29,14 @@ def _title(name: str) -> str:
 
 def _run(study: Study, name: str) -> Results:
     if name in AUTOMATIC:
-        return study.run(*AUTOMATIC[name][1])
+        return study.run(Gmm(clusters=AUTOMATIC[name][1]))
     k, components = SWEEP[name]
-    return study.run("+clusters=fixed", f"clusters.k={k}", f"system.components={components}")
+    return study.run(Gmm(clusters=Fixed(k=k), components=components))
 
 
 def _choices(study: Study) -> dict[str, str]:
     """The manual procedure: for each class, the run of the sweep that recalls it best."""
-    recalls = {name: _run(study, name)["recall"] for name in SWEEP}
+    recalls = {name: _run(study, name).recall for name in SWEEP}
     return {label: max(SWEEP, key=lambda n: recalls[n][label]) for label in recalls["k1x16"]}
 
 
@@ -46,18 +45,16 @@ def _manual(study: Study, part: str) -> Results:
     entries = []
     for label, name in _choices(study).items():
         k, components = SWEEP[name]
-        quoted = QuotedString(label, Quote.double).with_quotes()
-        entries.append(f"[{quoted},{k},{components if part == 'development' else 16}]")
-    counts = f"clusters.counts=[{','.join(entries)}]"
-    return study.run("+clusters=manual", counts, "clusters.optimistic=true")
+        entries.append((label, k, components if part == "development" else 16))
+    return study.run(Gmm(clusters=Manual(counts=tuple(entries), optimistic=True)))
 
 
 def _ours(study: Study, name: str, part: str) -> Column:
     if part == "evaluation":
         study.require_test_set()
     results = _manual(study, part) if name == "manual" else _run(study, name)
-    scored = results["test"] if part == "evaluation" else results
-    return scored["recall"] | {OVERALL: scored["accuracy"]}
+    scored = results.test if part == "evaluation" and results.test else results
+    return scored.recall | {OVERALL: scored.accuracy}
 
 
 def _published(name: str, part: str) -> Column:
@@ -76,7 +73,7 @@ def _beside(study: Study, name: str, part: str) -> dict[str, str]:
 def _write(study: Study, item: str, title: str, columns: dict[str, dict[str, str]]) -> None:
     labels = next(iter(columns.values()))
     rows: list[list[object]] = [
-        [label, *(own.get(label) for own in columns.values())] for label in labels
+        [label, *(column.get(label) for column in columns.values())] for label in labels
     ]
     study.table(item, f"{title}; the thesis's on TUT 2016 in brackets", ["Class", *columns], rows)
 
@@ -115,9 +112,9 @@ def _counts(names: list[str], study: Study, item: str) -> None:
     for name in names:
         results = _run(study, name)
         columns[_title(name)] = {
-            label: " ".join(str(fold["clusters"].get(label, "-")) for fold in results["folds"])
+            label: " ".join(str(fold.clusters.get(label, "-")) for fold in results.folds)
             + (f" ({theirs[label]})" if label in theirs else "")
-            for label in results["classes"]
+            for label in results.classes
         }
     _write(study, item, "Clusters chosen in each fold", columns)
 
@@ -150,7 +147,7 @@ def _manual_figure(part: str, study: Study, item: str) -> None:
     title = [f"Recall (%) with each class's best count, {part} set", *study.caveats()]
     title += ["manual counts are optimistic: chosen on these folds"] * (part == "development")
     labels = list(columns["baseline"])
-    series = {name: [own.get(label) for label in labels] for name, own in columns.items()}
+    series = {name: [column.get(label) for label in labels] for name, column in columns.items()}
     study.figure(item, charts.bars("\n".join(title), labels, series))
 
 

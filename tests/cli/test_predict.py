@@ -1,4 +1,7 @@
 import json
+import os
+import shutil
+import subprocess
 import sys
 import xml.etree.ElementTree as ET
 
@@ -10,10 +13,10 @@ import soundfile
 import torch
 
 import ascgpu
-from ascgpu.classifier import _checksum
-from ascgpu.evaluation.results import read_results
+from ascgpu import predict
+from ascgpu.cli.guard import guarded
+from ascgpu.core.tensors import checksum
 from ascgpu.features.mfcc import Mfcc
-from ascgpu.report.page import write_report
 from tests.helpers import ROOT, command, python, save, tone
 
 
@@ -33,8 +36,54 @@ def test_samples_give_what_their_file_gives(model, scenes):
     assert classifier.predict_samples(
         np.pad(samples, ((999, 30_000), (0, 0))), rate
     ) == classifier.predict(path)
-    with pytest.raises(ascgpu.UserError, match="length, channels"):
-        classifier.predict_samples(samples.T, rate)
+    pcm = soundfile.read(path, dtype="int16")[0]
+    for same in samples.T, torch.tensor(samples.T), pcm, pcm.astype("i4") << 16, pcm.tolist():
+        assert classifier.predict_samples(same, np.int64(rate)) == classifier.predict(str(path))
+    with pytest.raises(ascgpu.UserError, match=r"\[length\] or with channels"):
+        classifier.predict_samples(samples[None], rate)
+
+
+def test_a_clip_that_is_too_short_gets_the_error_of_such_a_file(model, tmp_path):
+    classifier, samples = ascgpu.load(model), tone(300, rate=22050)[:500]
+    for recording in samples, save(tmp_path / "a.wav", samples, 22050):
+        with pytest.raises(
+            ascgpu.UserError, match=r"is too short: 0.023 s, and 0.05 s is the least"
+        ):
+            classifier.predict(recording, 22050)
+
+
+def test_the_checksum_covers_types_and_shapes(model, tmp_path):
+    content = (model / "model.safetensors").read_bytes()
+    for old, new in (b'"F32"', b'"I32"'), (b",4,60]", b",60,4]"):
+        assert old in content
+        (tmp_path / "model.safetensors").write_bytes(content.replace(old, new, 1))
+        with pytest.raises(ascgpu.UserError, match="damaged"):
+            ascgpu.load(tmp_path)
+
+
+def test_a_model_loads_from_a_folder_whose_name_is_not_utf_8(model, scenes, tmp_path):
+    folder = shutil.copytree(model, tmp_path / os.fsdecode(b"caf\xe9"))
+    assert len(command("predict", folder, scenes / "car").ok().rows) == 6
+
+
+def test_no_control_character_reaches_the_terminal(model, scenes, tmp_path):
+    shutil.copy(scenes / "car/car-1/1.wav", tmp_path / "a\x1b[2J\x9b.wav")
+    (tmp_path / "b\x1b]0;x\x07.wav").write_text("not audio")
+    for options in [], ["--window", 1], ["--format", "dcase"]:
+        finished = command("predict", model, tmp_path, *options).fails("b ]0;x .wav")
+        assert "a [2J .wav" in finished.out
+        assert (finished.out + finished.err).replace("\n", "").replace("\t", "").isprintable()
+
+
+def test_a_closed_output_is_survived(model, scenes, monkeypatch, warm_python):
+    line = f'"{warm_python}" -m ascgpu.predict "{model}" "{scenes}" --window 0.1 | head -1'
+    piped = subprocess.run(line, shell=True, capture_output=True, text=True, cwd=ROOT)
+    assert (piped.stdout.count("\n"), "Traceback" in piped.stderr) == (1, False)
+    monkeypatch.setattr(sys, "stdout", None)
+    monkeypatch.setattr(sys, "argv", ["predict", str(model), str(scenes / "car")])
+    with pytest.raises(SystemExit) as ended:
+        guarded(predict.main)
+    assert ended.value.code == 0
 
 
 @pytest.fixture
@@ -79,7 +128,7 @@ def rewrite(source, target, change):
     with safetensors.safe_open(source, "pt") as file:
         metadata = change(file.metadata())
     safetensors.torch.save_file(
-        tensors, target, metadata | {"checksum": _checksum(metadata["ascgpu"], tensors)}
+        tensors, target, metadata | {"checksum": checksum(metadata["ascgpu"], tensors)}
     )
 
 
@@ -94,7 +143,7 @@ def test_a_damaged_or_newer_model_is_explained(model, scenes, tmp_path):
     ):
         path.write_bytes(damaged)
         command("predict", path, scenes).fails("damaged")
-    rewrite(model / "model.safetensors", path, lambda own: own | {"format_version": "2"})
+    rewrite(model / "model.safetensors", path, lambda own: own | {"format_version": "3"})
     command("predict", path, scenes).fails("Upgrade")
 
 
@@ -119,9 +168,17 @@ def test_format_version_1_still_opens(name, tmp_path):
     expected = json.loads((FIXTURES / name / "expected.json").read_bytes())
     found = ascgpu.load(FIXTURES / name, "cpu").predict_samples(tone(440, 0, 1, 22050, 2), 22050)
     assert found.probabilities == pytest.approx(expected, rel=0.02)
-    results = read_results(FIXTURES / name)
-    write_report(results, tmp_path)
-    assert f"{results['accuracy']:.1f}" in command("summarize", FIXTURES / name).ok().out
+    results = ascgpu.Results.load(FIXTURES / name)
+    results.save(tmp_path)
+    stored, again = (
+        json.loads((f / "results.json").read_bytes()) for f in (FIXTURES / name, tmp_path)
+    )
+    assert again.pop("f1").keys() == again.pop("precision").keys() == set(results.classes)
+    assert again == stored
+    assert (tmp_path / "predictions.csv").read_text() == (
+        FIXTURES / name / "predictions.csv"
+    ).read_text()
+    assert f"{results.accuracy:.1f}" in command("summarize", FIXTURES / name).ok().out
     assert "B - A" in command("compare", FIXTURES / name, FIXTURES / "gmm").ok().out
 
 

@@ -9,7 +9,7 @@ MISTAKES = {
     "clusters.k=3": "+clusters=fixed",
     "+clusters=auto_db clusters.k=3": "+clusters=fixed",
     "+clusters=auto_db +clusters.k=3": "ignored",
-    "+clusters=fixed clusters.k=0": "clusters.k must be a whole number",
+    "+clusters=fixed clusters.k=0": "Error: clusters.k must be a whole number",
     "+clusters=fixed clusters.k=2,3": "-m",
     "+clusters=manual": "clusters.counts is needed",
     "+clusters=fixed system=svm": "ignores clusters",
@@ -18,13 +18,24 @@ MISTAKES = {
     "system=ensemble features.bands=9": "ignores features.bands",
     "system=fusion system.branches.cqcc.features.channel=side": "system.channels",
     "system=hierarchy system.inner=svm": "system@system.inner=svm",
-    "system.components=many": "whole number",
+    "system=gmm system.components=many": "system.components must be a whole number",
+    "system.components=8": "add system=gmm",
+    "features=cqcc": "add system=gmm",
+    "features.bands=20": "add system=gmm",
+    "system=gmm features.window=9": "features.window must be a number from 0.004 to 1",
+    "system=svm system.costs=[]": "a list in brackets, each entry a number above 0",
+    "system.use=[fisher] +system.views.x={kind:pooled}": "add it to system.use",
+    "system.use=[fisher] system.views.ivector.lda=true": "add it to system.use",
+    "+system.views.x={kind:mfcc}": "views by name",
+    "+system.views.patterns.zonez=4": "no setting 'zonez'",
+    "seed=true": "seed must be a whole number",
+    "data.frame_rate=9": "ignored with data.input=audio",
     "system.groups={a:[é]}": "quotes",
     "+sed=1": "ignored",
     "data=folder": "data.path is needed",
     "data.path=here": "data=folder",
-    "data.input=logmel features.bands=9": "ignored with data.input=logmel",
-    "data.input=features features=cqcc": "ignored with data.input=features",
+    "system=gmm data.input=logmel features.bands=9": "ignored with data.input=logmel",
+    "system=gmm data.input=features features=cqcc": "ignored with data.input=features",
     "device=gpu": "auto, cpu, cuda",
     "plugins=[no_such_module]": "no_such_module",
 }
@@ -40,7 +51,7 @@ def test_help_and_mistakes_are_answered_without_torch():
     program = f"""
 import sys
 from tests.helpers import command
-for name in "train extract predict compare summarize cache download".split():
+for name in "train extract predict evaluate __main__ compare summarize cache download".split():
     assert command(name, "--help").ok().out
 for settings in {list(MISTAKES)}:
     command("train", *settings.split()).fails()

@@ -1,17 +1,39 @@
 import json
 import shutil
 import statistics
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
-import torch
 
-from ascgpu import UserError
-from ascgpu.runtime import devices
-from ascgpu.systems import subclasses
-from tests.helpers import SMALL_DEMO, command, outcome, python, read_csv
+from ascgpu.core.kinds import describe
+from ascgpu.report.record import read_record
+from ascgpu.report.summary import rows_of
+from ascgpu.report.text import latex_table
+from ascgpu.systems import Fixed, Gmm, Svm
+from tests.helpers import ROOT, SMALL_DEMO, command, outcome, python, read_csv
 
 TABLE_4_1 = "+clusters=fixed", "clusters.k=1,2,3,5,10", "system.components=8,16"
+COUNTING = """
+from ascgpu.systems.models import subclasses
+
+def counted(*arguments, kmeans=subclasses.kmeans, **options):
+    with open({log!r}, "a") as log:
+        log.write(".")
+    return kmeans(*arguments, **options)
+
+subclasses.kmeans = counted
+"""
+KILLING = """
+import os
+from ascgpu.library.training import Training
+
+def killed_at_seed_1(self, *arguments, run=Training.run, **options):
+    if self.seed == 1:
+        os.kill(os.getpid(), 9)
+    return run(self, *arguments, **options)
+
+Training.run = killed_at_seed_1
+"""
 
 
 def jobs(folder):
@@ -21,13 +43,13 @@ def jobs(folder):
 
 
 def test_jobs_share_clusterings_and_equal_their_lone_runs(train, tmp_path, monkeypatch):
-    searches, kmeans = [], subclasses.kmeans
-    monkeypatch.setattr(subclasses, "kmeans", lambda *a, **k: searches.append(1) or kmeans(*a, **k))
+    (tmp_path / "counting.py").write_text(COUNTING.format(log=str(tmp_path / "searches")))
+    monkeypatch.syspath_prepend(tmp_path)
     train.cache = tmp_path / "cache"
-    train.run("-m", *SMALL_DEMO, *TABLE_4_1, "final=false").ok()
+    train.run("-m", *SMALL_DEMO, *TABLE_4_1, "final=false", "plugins=[counting]").ok()
     found = jobs(train.out)
     assert len(found) == 10
-    assert len(searches) == 4 * 3  # counts above 1, by folds
+    assert len((tmp_path / "searches").read_text()) == 4 * 3  # counts above 1, by folds
     shutil.rmtree(train.cache / "ascgpu-clusterings")
     alone = train(*SMALL_DEMO, "+clusters=fixed", "clusters.k=3", "final=false")
     (swept,) = (own for name, own in found.items() if "k=3" in name and "components=16" in name)
@@ -41,7 +63,9 @@ def test_the_summary_averages_seeds_and_marks_the_winner(train, tmp_path):
         own["accuracy"] for name, own in jobs(train.out).items() if "svm" in name and "scfc" in name
     ]
     assert len(rows) == 4
-    (row,) = (row for name, row in rows.items() if "system=svm" in name and "features=scfc" in name)
+    assert rows.keys() == {"gmm, mfcc", "gmm, scfc", "svm, mfcc", "svm, scfc"}
+    row = rows["svm, scfc"]
+    assert "svm, scfc & 2 & " in (train.out / "summary.tex").read_text()
     assert float(row["Accuracy %"]) == pytest.approx(statistics.mean(scores), abs=0.01)
     assert float(row["± over seeds"]) == pytest.approx(statistics.stdev(scores), abs=0.01)
     (winner,) = (row for row in rows.values() if "optimistic" in row["Caveats"])
@@ -57,6 +81,7 @@ def test_a_failed_job_loses_nothing_and_a_rerun_does_only_what_is_missing(train,
         "data=folder",
         f"data.path={tmp_path / 'later'},{tones}",
         "seed=0,1",
+        "system=gmm",
         f"output_dir={out}",
     )
     assert train.run(*settings).fails("later does not exist").out.count("Failed") == 2
@@ -69,46 +94,54 @@ def test_a_failed_job_loses_nothing_and_a_rerun_does_only_what_is_missing(train,
     assert "Failed" not in finished.out
 
 
-@pytest.mark.parametrize(
-    "launcher", [("joblib", "hydra.launcher.n_jobs=2"), ("submitit_local",)], ids=lambda own: own[0]
-)
-def test_every_launcher_gives_the_same_results(train, tmp_path, launcher):
-    settings = "-m", *SMALL_DEMO, *TABLE_4_1, "device=cpu"
-    train.run(*settings).ok()
+LAUNCHERS = {
+    "joblib": ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"],
+    "submitit": ["hydra/launcher=submitit_local"],
+    "basic": [],
+}
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_a_killed_job_stops_no_other_and_every_launcher_gives_the_same_results(
+    train, threads, tmp_path, launcher, warm_python
+):
+    settings = *SMALL_DEMO, "+clusters=fixed", "clusters.k=3", "device=cpu"
+    (tmp_path / "killing.py").write_text(KILLING)
     places = f"cache_dir={tmp_path / 'cache'}", f"output_dir={tmp_path / 'out'}"
-    python(
-        "-m", "ascgpu.train", *settings, *places, f"hydra/launcher={launcher[0]}", *launcher[1:]
-    ).ok()
-    expected, found = (
-        {name: outcome(own) for name, own in jobs(out).items()}
-        for out in (train.out, tmp_path / "out")
-    )
-    assert len(found) == 10
-    assert found == expected
+    sweep = "-m", "seed=1,2", "plugins=[killing]", *LAUNCHERS[launcher]
+    there = {"cwd": tmp_path, "program": warm_python, "PYTHONPATH": f"{ROOT}:{tmp_path}"}
+    python("-m", "ascgpu.train", *sweep, *settings, *places, **there).fails("Not every job")
+    (error,) = (tmp_path / "out").glob("*/error.txt")
+    assert "seed=1" in error.parent.name
+    assert "killed, most likely for lack of memory" in error.read_text()
+    (survivor,) = jobs(tmp_path / "out").values()
+    threads(2)
+    assert outcome(survivor) == outcome(train(*settings, "seed=2"))
+
+
+def test_slurm_without_its_programs_is_explained(train, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    train.run("-m", "seed=0,1", "hydra/launcher=slurm").fails("not on the PATH", "joblib")
+
+
+def test_runs_are_named_by_what_differs():
+    def titles(*systems):
+        record = read_record(ROOT / "tests/fixtures/format1/gmm")
+        runs = [replace(record, config={"system": describe(system)}) for system in systems]
+        return [row[0] for row in rows_of(runs)]
+
+    assert titles(Gmm(), Gmm(components=8), Svm()) == [
+        "gmm, components 8",
+        "gmm, components 16",
+        "svm",
+    ]
+    assert titles(Gmm(), Gmm(clusters=Fixed(k=3)), Gmm(clusters=Fixed(k=10))) == [
+        "fixed clusters, k 3",
+        "fixed clusters, k 10",
+        "no clusters",
+    ]
+    assert r"50\% \& a\_b & 1.0 \\" in latex_table(["a", "b"], [["50% & a_b", 1.0]])
 
 
 def test_the_slurm_config_composes():
     assert "SlurmLauncher" in command("train", "hydra/launcher=slurm", "--cfg", "hydra").ok().out
-
-
-def test_each_job_gets_a_listed_gpu_of_its_own_with_memory_free(monkeypatch, tmp_path):
-    free = [9e9, 1e8, 9e9, 9e9]
-    fakes = {
-        "is_available": lambda: True,
-        "device_count": lambda: len(free),
-        "get_device_properties": lambda gpu: SimpleNamespace(uuid=gpu.index),
-        "mem_get_info": lambda gpu: (free[gpu.index], 9e9),
-    }
-    for name, fake in fakes.items():
-        monkeypatch.setattr(torch.cuda, name, fake)
-
-    def claim(gpus):
-        return devices.claim("auto", gpus, None, tmp_path)
-
-    with claim([1, 2, 3]) as first, claim([1, 2, 3]) as second:
-        assert (first.index, second.index) == (2, 3)
-    with claim([1, 2, 3]) as third:
-        assert third.index == 2
-    for gpus, message in ([1], "GB free"), ([4], "no GPU 4"):
-        with pytest.raises(UserError, match=message), claim(gpus):
-            pass

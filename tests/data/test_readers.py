@@ -8,7 +8,7 @@ from ascgpu.data import groups, splits
 from ascgpu.data.corpus import classes_of
 from ascgpu.data.dcase import read_dcase
 from ascgpu.data.public import read_esc50, read_urbansound8k
-from tests.helpers import command, outcome, save, tone, tone_folder
+from tests.helpers import SMALL_GMM, command, outcome, save, tone, tone_folder
 
 TUT_CLASSES = "beach bus cafe/restaurant car city_center forest_path metro_station park"
 TUT_CLASSES += " residential_area train"
@@ -52,9 +52,7 @@ def mock_tut(parent, year, classes=("bus", "cafe/restaurant")):
 def test_tut_with_its_evaluation_set_and_a_submission(train, tmp_path, year):
     for each_year in 2016, 2017:
         mock_tut(tmp_path, each_year)
-    results = train(
-        f"data=tut{year}", f"data.path={tmp_path}", "data.test=evaluation", "system.components=2"
-    )
+    results = train(f"data=tut{year}", f"data.path={tmp_path}", "data.test=evaluation", *SMALL_GMM)
     assert results["split"]["folds"] == "own"
     assert results["split"]["groups"] == 4
     assert results["accuracy"] == results["test"]["accuracy"] == 100
@@ -67,7 +65,7 @@ def test_error_spans_can_be_left_out(train, tmp_path):
     root = mock_tut(tmp_path, 2016)
 
     def run(*settings):
-        return outcome(train("data=dcase", f"data.path={root}", "system.components=2", *settings))
+        return outcome(train("data=dcase", f"data.path={root}", *SMALL_GMM, *settings))
 
     whole, skipping = run(), run("data.skip_error_spans=true")
     spoiled = tone(300, 0)
@@ -110,7 +108,7 @@ def test_tau_is_given_by_device_and_city_and_calibrated_on_inner_folds(train, tm
         "evaluation_setup/fold1_evaluate.csv": [header, *(r[:2] for r in rows if r[2][-1] >= "4")],
     }
     write_lists(root, lists)
-    results = train("data=tau2020", f"data.path={tmp_path}", "system.components=2")
+    results = train("data=tau2020", f"data.path={tmp_path}", *SMALL_GMM)
     assert [(f["train_clips"], f["test_clips"]) for f in results["folds"]] == [(8, 8)]
     devices = {name: own["seen"] for name, own in results["by"]["device"].items()}
     assert devices == {"a": True, "s4": False, "all seen": True, "all unseen": False}
@@ -133,7 +131,7 @@ def test_esc50_and_urbansound8k_report_recordings_that_straddle_their_folds(trai
     write_lists(
         root, {"meta/esc50.csv" if esc else "metadata/UrbanSound8K.csv": [[line] for line in lines]}
     )
-    results = train(f"data={name}", f"data.path={tmp_path / 'data'}", "system.components=2")
+    results = train(f"data={name}", f"data.path={tmp_path / 'data'}", *SMALL_GMM)
     assert results["split"]["straddling_groups"] == ["11"]
     assert "1 recordings are on both sides" in train.finished.out
 

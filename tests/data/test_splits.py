@@ -123,7 +123,11 @@ def test_a_test_set_with_the_training_recordings_is_marked(train, tmp_path):
     results = train.on_folder(
         recordings(tmp_path / "data", "site{r}_{c}0_{e}0.wav"), f"data.test={tmp_path / 'test'}"
     )
-    assert results["caveats"] == ["possible leak: the test set has the training groups site1"]
+    assert results["caveats"] == [
+        "leak: 1 clips of the test set share a recording or a copy with training"
+    ]
+    assert "by their names or their sound: site1" in train.finished.out
+    assert "every clip shares a recording" in train.finished.out
 
 
 def test_a_separate_test_set_is_scored_and_changes_no_model(train, tones, tmp_path):

@@ -14,9 +14,9 @@ from tests.helpers import ROOT, environment, outcome
 FILES = "results.json", "predictions.csv", "model.safetensors", "report.html"
 
 
-def start(data, cache, out, **options):
+def start(python, data, cache, out, **options):
     line = [
-        sys.executable,
+        python,
         "-m",
         "ascgpu.train",
         "data=folder",
@@ -39,25 +39,38 @@ def finished(process, out):
     )
 
 
-def test_a_run_killed_at_twenty_moments_ends_like_an_undisturbed_one(scenes, tmp_path):
-    process = start(scenes, tmp_path / "calm cache", tmp_path / "calm")
-    process.stderr.readline()  # the imports are over, and the work begins
-    began = time.perf_counter()
+def test_a_run_killed_at_twenty_moments_ends_like_an_undisturbed_one(warm_python, scenes, tmp_path):
+    process = start(warm_python, scenes, tmp_path / "calm cache", tmp_path / "calm")
     expected = finished(process, tmp_path / "calm")
-    # Each restart has less left to do, so the kills must come early to come at all.
-    for moment in np.random.default_rng(0).uniform(0, 0.2, 20) * (time.perf_counter() - began):
-        process = start(scenes, tmp_path / "cache", tmp_path / "out")
-        process.stderr.readline()
-        time.sleep(moment)
+    rng, reached = np.random.default_rng(0), []
+    # Each kill comes a moment after a line of progress: the files', each fold's, the final model's.
+    for lines in sorted([*range(1, 6)] * 4):
+        process = start(warm_python, scenes, tmp_path / "cache", tmp_path / "out")
+        progress = [process.stderr.readline() for _ in range(lines)]
+        time.sleep(rng.uniform(0, 0.03))
         process.kill()
         assert "Error" not in process.communicate()[1]
-    assert (
-        finished(start(scenes, tmp_path / "cache", tmp_path / "out"), tmp_path / "out") == expected
-    )
+        if process.returncode == -9 and not (tmp_path / "out/results.json").exists():
+            reached.append(progress[-1].split()[0])
+    assert len(reached) >= 12  # these kills did interrupt work
+    assert {"54", "Fold"} <= set(reached)
+    assert any("from an unfinished run" in line or "already" in line for line in progress)
+    process = start(warm_python, scenes, tmp_path / "cache", tmp_path / "out")
+    assert finished(process, tmp_path / "out") == expected
 
 
-def test_parallel_runs_share_a_cold_cache(scenes, tmp_path):
-    processes = {out: start(scenes, tmp_path / "cache", tmp_path / out) for out in "ab"}
+@pytest.mark.parametrize("name", FILES)
+def test_a_run_that_has_lost_a_file_is_not_finished(train, tones, name):
+    train.on_folder(tones)
+    (lost := train.out / name).unlink()
+    assert "already finished" not in train.folder_run(tones, f"output_dir={train.out}").ok().err
+    assert lost.is_file()
+
+
+def test_parallel_runs_share_a_cold_cache(warm_python, scenes, tmp_path):
+    processes = {
+        out: start(warm_python, scenes, tmp_path / "cache", tmp_path / out) for out in "ab"
+    }
     first, second = (finished(process, tmp_path / out) for out, process in processes.items())
     assert first == second
 
@@ -65,11 +78,11 @@ def test_parallel_runs_share_a_cold_cache(scenes, tmp_path):
 def test_finished_folds_are_not_trained_again(train, tones, monkeypatch):
     expected, names, train_fold = train.on_folder(tones), [], crossval.train_fold
 
-    def interrupted_once(system, task, fold):
+    def interrupted_once(system, task, fold, tile):
         names.append(fold.name)
         if len(names) == 3:
             raise KeyboardInterrupt
-        return train_fold(system, task, fold)
+        return train_fold(system, task, fold, tile)
 
     monkeypatch.setattr(crossval, "train_fold", interrupted_once)
     train.folder_run(tones).fails("Interrupted")
@@ -97,6 +110,7 @@ def test_results_are_never_overwritten_silently(train, tones):
 def test_a_full_disk_is_a_clear_error_and_leaves_no_partial_file(scenes, tmp_path, limit):
     resource = pytest.importorskip("resource")
     process = start(
+        sys.executable,
         scenes,
         tmp_path / "cache",
         tmp_path / "out",

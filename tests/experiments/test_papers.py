@@ -41,17 +41,17 @@ def test_the_manual_procedure_trains_each_classs_best_count(papers):
     assert "(71.3)" in make("table4.2").out
     runs = [json.loads(path.read_bytes()) for path in out.glob("runs/*/results.json")]
     by_kind = {
-        kind: [r for r in runs if r["config"].get("clusters", {}).get("kind") == kind]
+        kind: [r for r in runs if (r["config"]["system"].get("clusters") or {}).get("kind") == kind]
         for kind in ("fixed_clusters", "manual_clusters")
     }
     recalls = {
-        (r["config"]["clusters"]["k"], r["config"]["system"]["components"]): r["recall"]
+        (r["config"]["system"]["clusters"]["k"], r["config"]["system"]["components"]): r["recall"]
         for r in by_kind["fixed_clusters"]
     }
     assert any(
         all(
             recalls[k, n][label] == max(own[label] for own in recalls.values())
-            for label, k, n in run["config"]["clusters"]["counts"]
+            for label, k, n in run["config"]["system"]["clusters"]["counts"]
         )
         for run in by_kind["manual_clusters"]
     )

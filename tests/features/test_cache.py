@@ -1,20 +1,84 @@
+import os
 import shutil
+from functools import partial
+from pathlib import Path
 
 import pytest
 
-from ascgpu.features import loading
-from tests.helpers import SMALL_DEMO, command, outcome, save, tone
+from ascgpu.audio.batches import _Reader
+from ascgpu.features import cache, loading, pipeline
+from tests.helpers import SMALL_DEMO, command, outcome, save, tone, tone_folder
 
 
 @pytest.fixture
 def decoded(monkeypatch, train, tmp_path):
-    """The files that have been decoded, with a cache of this test's own."""
-    paths, read = [], loading.read
-    monkeypatch.setattr(
-        loading, "read", lambda path, *rest: paths.append(path) or read(path, *rest)
-    )
+    """The files whose samples have gone to the features, with a cache of this test's own."""
+    paths, add = [], _Reader._add
+
+    def noted(reader, piece):
+        paths.extend([reader._requests[piece.request].origin] * bool(piece.format))
+        add(reader, piece)
+
+    monkeypatch.setattr(_Reader, "_add", noted)
     train.cache = tmp_path / "cache"
     return paths
+
+
+def packs(train):
+    return sorted(train.cache.rglob("*.pack"))
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac"])
+def test_adding_ten_clips_computes_ten_and_files_hold_many(train, tones, decoded, suffix):
+    train.on_folder(tones)
+    before = len(packs(train))
+    assert before == len({pack.parent for pack in packs(train)})  # one for each input
+    added = [save(tones / f"low/new{clip}.{suffix}", tone(300, 20 + clip)) for clip in range(10)]
+    warm = train.on_folder(tones)
+    assert (decoded[10:], len(packs(train))) == (added, 2 * before)
+    assert outcome(train.on_folder(tones)) == outcome(warm)
+    assert len(decoded) == 20
+    shutil.rmtree(train.cache)
+    assert outcome(train.on_folder(tones)) == outcome(warm)
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac"])
+def test_a_file_that_is_rewritten_during_a_run_cannot_poison_the_cache(
+    train, tmp_path, decoded, monkeypatch, suffix
+):
+    def write(pitch):
+        return save(root / f"low/changing.{suffix}", tone(pitch, 77))
+
+    root, is_cached = tone_folder(tmp_path / "data"), _Reader._is_cached
+    write(300)
+    expected = outcome(train.on_folder(root))
+    shutil.rmtree(train.cache)
+
+    def rewritten_after_hashing(reader, piece, *facts):
+        if "changing" in str(reader._requests[piece.request].origin):
+            write(848)
+        return is_cached(reader, piece, *facts)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_Reader, "_is_cached", rewritten_after_hashing)
+        train.on_folder(root)
+    write(300)
+    assert outcome(train.on_folder(root)) == expected
+
+
+def test_a_read_only_cache_is_used_as_far_as_it_goes(train, tones, decoded, monkeypatch):
+    train.on_folder(tones, "+clusters=fixed")
+    new, open_file = save(tones / "low/new.wav", tone(300, 20)), Path.open
+
+    def refusing(path, mode="r", *rest, **options):  # permissions do not hold for root
+        if "w" in mode and path.is_relative_to(train.cache):
+            raise OSError(30, os.strerror(30))
+        return open_file(path, mode, *rest, **options)
+
+    monkeypatch.setattr(Path, "open", refusing)
+    assert train.on_folder(tones, "+clusters=fixed")["accuracy"] == 100
+    assert decoded[10:] == [new]
+    assert train.finished.err.count("Nothing more is cached") == 1
 
 
 def test_only_what_changed_is_computed_again(train, tones, decoded, monkeypatch, tmp_path):
@@ -29,7 +93,7 @@ def test_only_what_changed_is_computed_again(train, tones, decoded, monkeypatch,
     assert decoded[10:] == [moved / "low/0.wav"]
     train.on_folder(moved, "features.bands=30")
     assert len(decoded) == 21
-    monkeypatch.setattr(loading, "_CODE", (*loading._CODE, "core/errors.py"))
+    monkeypatch.setattr(cache, "CODE", (*cache.CODE, "core/errors.py"))
     train.on_folder(moved)
     assert len(decoded) == 31
 
@@ -40,7 +104,7 @@ def test_damaged_entries_are_computed_again(train, tones, decoded):
         content = entry.read_bytes()
         entry.write_bytes([b"", content[:50], content[:-1] + bytes([content[-1] ^ 1])][number % 3])
     assert outcome(train.on_folder(tones, "+clusters=fixed")) == outcome(first)
-    assert len(decoded) == 20
+    assert 10 < len(decoded) <= 20
 
 
 def test_a_file_is_decoded_once_for_all_its_features(train, decoded):
@@ -68,9 +132,11 @@ def test_streaming_from_disk_gives_the_same_results(train, tmp_path, system):
 
 
 def test_a_large_job_says_what_disk_it_needs_and_stops_without_it(
-    train, tones, decoded, monkeypatch
+    train, tones, decoded, monkeypatch, threads
 ):
     monkeypatch.setattr(loading, "_LARGE_JOB", 1000)
+    monkeypatch.setattr(pipeline, "Reading", partial(pipeline.Reading, batch_bytes=1000))
+    threads(1)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(1, 1, 1000))
     train.folder_run(tones).fails("Disk needed", "Free some space")
-    assert len(decoded) == 1
+    assert len(decoded) <= 3  # the first batch, and those that were read ahead

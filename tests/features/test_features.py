@@ -4,21 +4,20 @@ import scipy.linalg
 import soundfile
 import torch
 import torchaudio
-from omegaconf import OmegaConf
 
+from ascgpu import UserError
+from ascgpu.cli.hydra_app import composed
 from ascgpu.core import kinds
-from ascgpu.data.silence import without_silence
-from ascgpu.data.source import Source
 from ascgpu.features import views
-from ascgpu.features.extraction import extract
+from ascgpu.features.base import Pooled
+from ascgpu.features.inputs import Duration, Tiles
 from ascgpu.features.logmel import LogMel
 from ascgpu.features.mfcc import Mfcc
 from ascgpu.features.nobtc import Nobtc
 from ascgpu.features.scfc import Scfc
 from experiments import formulas
-from tests.helpers import FEATURES, ROOT, tone
+from tests.helpers import FEATURES, ROOT, computed, save, tone
 
-CPU = torch.device("cpu")
 VECTORS = ROOT / "tests/vectors"
 
 
@@ -75,13 +74,56 @@ def test_is_finite_on_silence_and_the_same_in_a_batch(name):
     alone = torch.stack([feature(name)(row, 16000) for row in batch])
     assert alone.isfinite().all()
     assert torch.equal(feature(name)(batch, 16000), alone)
-    # A GPU takes the whole batch at once.
-    torch.testing.assert_close(feature(name).compute(batch, 16000), alone, atol=2e-2, rtol=1e-3)
+
+
+VIEWS = [
+    Pooled(),
+    views.Percentiles(LogMel(), slopes=True),
+    views.Patterns(LogMel(), frame_step=4, ternary=True),
+    views.Modulation(LogMel()),
+    views.Covariance(),
+    views.Fingerprint(LogMel()),
+    Tiles(Pooled(), 0.25),
+]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_clips_values_depend_on_neither_its_batch_nor_the_threads(seed, threads, tmp_path):
+    rng, inputs = np.random.default_rng(seed), [*map(feature, FEATURES), *VIEWS, Duration()]
+    paths = []
+    for clip, seconds in enumerate([0.05, 0.6, 0.6, *rng.uniform(0.05, 3, 4)]):
+        samples = tone(200 + 300 * clip, seed, seconds, channels=1 + clip % 2)
+        samples[slice(*np.sort(rng.integers(1, len(samples), 2)))] *= clip % 3 > 0  # a silent gap
+        subtype = ["PCM_24", "PCM_16", "FLOAT"][rng.integers(3)]
+        paths.append(save(tmp_path / f"{clip}.wav", samples, subtype=subtype))
+    threads(1)
+    alone = [computed(inputs, path)[0] for path in paths]
+    threads(3)
+    for expected, together in zip(alone, computed(inputs, *paths), strict=True):
+        for wanted, one, other in zip(inputs, expected, together, strict=True):
+            slack = 1e-6 * isinstance(wanted, views.Covariance)  # LAPACK shares out its sums
+            assert (one - other).abs().max() <= slack, wanted
+
+
+def test_a_tile_is_computed_as_a_clip_of_its_own():
+    x = tone(440, seconds=1)
+    ((tiled,),) = computed([Tiles(Mfcc(), 0.5)], x)
+    assert torch.equal(
+        tiled, torch.cat([rows for (rows,) in computed([Mfcc()], x[:8000], x[8000:])])
+    )
+
+
+def test_a_long_window_is_a_setting_like_any_other():
+    long = LogMel(window=np.float32(0.0625), bands=np.int64(30))
+    assert long == LogMel(window=0.0625, bands=30)
+    assert computed([long], tone(300, seconds=0.07))[0][0].shape == (4, 30)
+    with pytest.raises(UserError, match=r"too short: 0.055 s, and 0.0625 s is the least"):
+        computed([long], tone(300, seconds=0.055))
 
 
 @pytest.mark.parametrize("name", FEATURES)
 def test_the_config_has_the_classs_defaults(name):
-    config = OmegaConf.to_container(OmegaConf.load(ROOT / f"conf/features/{name}.yaml"))
+    config = composed("train", ["system=gmm", f"features={name}", "output_dir=out"])["features"]
     assert config == kinds.describe(feature(name))
 
 
@@ -99,26 +141,25 @@ def test_channels_are_what_they_say_and_a_spectrum_is_shared(monkeypatch):
     expected = [own(torch.tensor(signals[own.channel]), 16000) for own in wanted]
     transforms, rfft = [], torch.fft.rfft
     monkeypatch.setattr(torch.fft, "rfft", lambda frames: transforms.append(1) or rfft(frames))
-    torch.testing.assert_close(extract(wanted, x, Source(rate=16000), CPU), expected)
+    torch.testing.assert_close(computed(wanted, x)[0], expected)
     assert len(transforms) == len(signals)
 
 
 def test_channels_that_cancel_are_not_taken_for_silence():
-    x, source = tone(440), Source(rate=16000)
-    torch.testing.assert_close(*(extract([Mfcc()], own, source, CPU) for own in (np.c_[x, -x], x)))
+    x = tone(440)
+    torch.testing.assert_close(*computed([Mfcc()], np.c_[x, -x], x))
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_padding_with_silence_changes_nothing(seed):
-    x, source = tone(440, seed, channels=2), Source(rate=16000)
+    x = tone(440, seed, channels=2)
     padded = np.pad(x, (np.random.default_rng(seed).integers(0, 20_000, 2), (0, 0)))
-    np.testing.assert_array_equal(without_silence(padded, source)[0], without_silence(x, source)[0])
+    torch.testing.assert_close(*computed([Mfcc()], padded, x), rtol=0, atol=0)
 
 
 def test_no_frame_or_delta_touches_a_silent_gap():
-    before, after, source = tone(300, seconds=1), 0.01 * tone(3000, seconds=1), Source(rate=16000)
-    sound, joins = without_silence(np.concatenate([before, 0 * before, after]), source)
-    (frames,) = extract([Mfcc()], sound, source, CPU, joins)
+    before, after = tone(300, seconds=1), 0.01 * tone(3000, seconds=1)
+    ((frames,),) = computed([Mfcc()], np.concatenate([before, 0 * before, after]))
     apart = torch.cat([Mfcc()(torch.tensor(own[:, 0]), 16000) for own in (before, after)])
     assert len(frames) > 80
     assert torch.cdist(frames.double(), apart.double()).amin(1).max() < 1e-3
@@ -143,6 +184,18 @@ def test_views_equal_plain_formulas():
         counts[b // 3, (near > x[t, b] + 0.5) @ 2 ** np.arange(8)] += 1
     found = views.Patterns(Mfcc(), frame_step=2, margin=0.5, zones=2).summarise(frames)
     np.testing.assert_allclose(found[0] ** 2 * 41, counts.ravel(), 1e-5)
+
+
+@pytest.mark.parametrize("count", [5, 77])
+def test_modulation_equals_its_formula(count):
+    x = np.random.default_rng(0).standard_normal((count, 60))
+    padded = np.pad(x - x.mean(0), ((0, max(0, 32 - count)), (0, 0)))
+    patches = np.lib.stride_tricks.sliding_window_view(padded, (32, 16))[::16, ::11]
+    taper = np.outer(np.hanning(33)[:-1], np.hanning(18)[1:-1])
+    power = (np.abs(np.fft.rfft2(patches * taper)) ** 2).mean(0)
+    rates = [part.mean(1) for part in np.split(power, [1, 2, 4, 8, 16, 24, 28, 31], 1)]
+    found = views.Modulation().summarise(torch.from_numpy(x))
+    np.testing.assert_allclose(found[0], np.log(np.stack(rates, 1) + 0.01).ravel(), atol=1e-4)
 
 
 def test_modulation_peaks_at_the_rate_of_a_tremolo():

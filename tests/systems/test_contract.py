@@ -9,6 +9,7 @@ import torch
 import ascgpu
 from ascgpu.classifier import Classifier
 from ascgpu.core import kinds
+from ascgpu.core.tensors import Packer
 from ascgpu.evaluation import crossval
 from ascgpu.runtime.store import Store
 from tests.helpers import SMALL_DEMO, SYSTEMS, outcome, save, tone
@@ -29,12 +30,13 @@ CASES = [(f"system={name}",) for name in SYSTEMS] + [
         "system.views.ivector.lda=true",
     ),
 ]
+# 1,440 clips: large enough that rounding, like another seed, moves a score by about a point.
+LARGE_DEMO = "data.locations=40", "data.clips=4", "data.seconds=2", "data.folds=3"
 each_case = pytest.mark.parametrize("case", CASES, ids=" ".join)
 
 
 def trained(model):
-    tensors = {}
-    return json.dumps(kinds.describe(model, tensors)), tensors
+    return json.dumps(kinds.describe(model, packer := Packer())), packer.tensors
 
 
 def first_fold(train, monkeypatch, scenes, tmp_path, case, spoil):
@@ -52,11 +54,7 @@ def first_fold(train, monkeypatch, scenes, tmp_path, case, spoil):
         patch.setattr(
             crossval, "train_fold", lambda *a: models.append(train_fold(*a)) or models[-1]
         )
-        patch.setattr(
-            Store,
-            "get",
-            lambda self, s, key, get=Store.get: get(self, s, key) if s == "features" else None,
-        )
+        patch.setattr(Store, "get", lambda *_: None)  # no clustering comes from the cache
         results = train("data=table", f"data.path={tmp_path / 'clips.csv'}", "final=false", *case)
     return trained(models[0]), results
 
@@ -119,12 +117,12 @@ def test_no_tensor_is_made_on_the_default_device(train, monkeypatch, scenes, tmp
 @pytest.mark.cuda
 @each_case
 def test_cuda_scores_like_the_cpu_and_repeats_itself(train, scenes, case):
-    expected = train(*SMALL_DEMO, *case)
+    expected = train(*LARGE_DEMO, *case)
     paths = sorted(scenes.rglob("*.wav"))
     labels = [
         [p.label for p in ascgpu.load(train.out, d).predict_each(paths)] for d in ("cpu", "cuda")
     ]
     assert np.mean(np.equal(*labels)) > 0.95
-    found = train(*SMALL_DEMO, *case, "device=cuda")
-    assert found["accuracy"] == pytest.approx(expected["accuracy"], abs=15)
-    assert outcome(train(*SMALL_DEMO, *case, "device=cuda")) == outcome(found)
+    found = train(*LARGE_DEMO, *case, "device=cuda")
+    assert found["accuracy"] == pytest.approx(expected["accuracy"], abs=3)
+    assert outcome(train(*LARGE_DEMO, *case, "device=cuda")) == outcome(found)

@@ -2,20 +2,22 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from ascgpu.data.recording import read
-from ascgpu.systems.calibration import Calibration
-from ascgpu.systems.scaling import Scaling
 from scipy.special import logsumexp
 from scipy.stats import norm
 
 import ascgpu
 from ascgpu.core.frames import Frames
 from ascgpu.systems.base import Clips
+from ascgpu.systems.models.calibration import Calibration
+from ascgpu.systems.models.scaling import Scaling
 from tests.helpers import SMALL_DEMO, command, save, tone, tone_folder
 
 
 def test_one_cluster_is_the_baseline(train):
-    baseline, one = train(*SMALL_DEMO), train(*SMALL_DEMO, "+clusters=fixed", "clusters.k=1")
+    baseline, one = (
+        train(*SMALL_DEMO, "system=gmm"),
+        train(*SMALL_DEMO, "+clusters=fixed", "clusters.k=1"),
+    )
     assert baseline["folds"] == one["folds"]
     assert set(baseline["folds"][0]["clusters"].values()) == {1}
 
@@ -120,7 +122,7 @@ def test_the_hierarchy_picks_a_group_and_then_a_class_of_it(train, scenes):
     results = train(*SMALL_DEMO, "system=hierarchy", "system@system.inner=svm", groups)
     assert results["parts"]["stage 2"]["accuracy"] == pytest.approx(results["accuracy"])
     classifier = ascgpu.load(train.out, "cpu")
-    x = torch.from_numpy(read(scenes / "bus/bus-1/1.wav", classifier.source).mean(1))
+    x = torch.from_numpy(soundfile.read(scenes / "bus/bus-1/1.wav")[0].mean(1))
     pooled = classifier.inputs[0]
     rows = pooled.summarise(pooled.of(x, 22050)) + torch.randn(
         200, 120, generator=torch.manual_seed(0)

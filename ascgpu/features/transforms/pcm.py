@@ -7,63 +7,46 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ascgpu.audio.formats import SampleFormat
+from ascgpu.audio.formats import FULL_SCALE, SampleFormat, mix_into, to_floats
 from ascgpu.core.frames import Frames, upload
 from ascgpu.features.transforms.kernels import fused_kernels
-from ascgpu.features.transforms.spectrum import tile_values
+from ascgpu.parallel import cores, each
 
 _TYPES = {"int16": torch.int16, "int32": torch.int32, "float32": torch.float32}
-_FULL_SCALE = {"int16": 2.0**15, "int24": 2.0**31, "int32": 2.0**31, "float32": 1.0}
-_PROBES = 256  # frames of a clip that show how its channels relate
+_PROBES = 128  # frames of a clip that show how its channels relate
 _CANCELLED = 0.25  # of the power that the mean of unrelated channels has
 
 
-def _int24_words(packed: Tensor) -> Tensor:
-    """uint8 [3 n] gives int32 [n], with each sample in the top three bytes."""
-    count = len(packed) // 3
-    if not packed.is_cpu or count < 8:
-        return pad(packed.view(-1, 3), (1, 0)).view(torch.int32)[:, 0]
-    # A CPU reads words at any address. These overlap: each starts a byte before its sample.
-    words, content = packed.new_empty(count, dtype=torch.int32), packed.numpy()
-    words[0] = int.from_bytes(content[:3].tobytes(), "little", signed=True) << 8
-    for phase in range(1, 5):
-        target = words[phase::4]
-        overlapping = torch.frombuffer(
-            content, dtype=torch.int32, offset=3 * phase - 1, count=3 * len(target) - 2
-        )
-        target.copy_(overlapping[::3])
-    return words.bitwise_and_(-256)
-
-
-def _unscaled(raw: Tensor, format: SampleFormat) -> Tensor:
-    packed = raw.view(-1)
-    is_24 = format.encoding == "int24"
-    numbers = _int24_words(packed) if is_24 else packed.view(_TYPES[format.encoding])
-    return numbers.view(len(raw), format.channels)
+def samples_in_torch(raw: Tensor, format: SampleFormat) -> Tensor:
+    """As `to_floats`, on any device. A GPU cannot read 24-bit samples as overlapping words."""
+    if format.encoding == "int24":
+        numbers = pad(raw.view(-1, 3), (1, 0)).view(torch.int32) >> 8
+    else:
+        numbers = raw.view(-1).view(_TYPES[format.encoding])
+    return numbers.view(len(raw), format.channels) * (1 / FULL_SCALE[format.encoding])
 
 
 def samples_of(raw: Tensor, format: SampleFormat) -> Tensor:
-    """uint8 [N, frame_bytes] gives new float32 [N, channels]."""
-    return _unscaled(raw, format) * (1 / _FULL_SCALE[format.encoding])
+    """Contiguous uint8 [N, frame_bytes] gives new float32 [N, channels]."""
+    if raw.is_cpu and format.encoding == "int24":
+        return torch.from_numpy(to_floats(raw.numpy(), format))
+    return samples_in_torch(raw, format)
 
 
 def mix(raw: Tensor, format: SampleFormat, weights: Sequence[float]) -> Tensor:
-    """uint8 [N, frame_bytes] gives the weighted sum of the channels: float32 [N].
-
-    The weights that are not zero must be equal in size.
-    """
+    """uint8 [N, frame_bytes] gives the weighted sum of the channels: float32 [N]."""
     if kernels := fused_kernels(raw.device):
         gains = upload(np.array(weights, np.float32), raw.device)
         return kernels.mix(raw, gains, format.encoding == "float32")
-    mixed = raw.new_empty(len(raw), dtype=torch.float32)
-    (first, gain), *others = [(channel, w) for channel, w in enumerate(weights) if w]
-    step = tile_values(raw.device) // format.channels
-    for some, target in zip(raw.split(step), mixed.split(step), strict=True):
-        channels = _unscaled(some, format).float().unbind(1)
-        total = channels[first]
-        for channel, weight in others:
-            total = torch.add(total, channels[channel], alpha=weight / gain, out=target)
-        torch.mul(total, gain / _FULL_SCALE[format.encoding], out=target)
+    if not raw.is_cpu or (format.channels == 1 and format.encoding != "int24"):
+        samples = samples_in_torch(raw, format)
+        if format.channels == 1:
+            return samples[:, 0]
+        return samples.mul_(upload(np.array(weights, np.float32), raw.device)).sum(1)
+    # NumPy picks channels out of their frames three times as fast as torch does.
+    mixed, count = raw.new_empty(len(raw), dtype=torch.float32), min(cores(), 1 + (len(raw) >> 19))
+    shares = zip(*(np.array_split(part.numpy(), count) for part in (mixed, raw)), strict=True)
+    each(lambda share: mix_into(*share, format, weights), shares)
     return mixed
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ascgpu.audio.formats import SampleFormat
-from ascgpu.core.frames import Frames, places_within, upload
+from ascgpu.core.frames import Frames, upload
 from ascgpu.features.transforms.pcm import samples_of
 
 # A sample is silent if a 16-bit file would round it to zero, also once the clip is turned up to
@@ -70,13 +70,13 @@ def _without(clips: Frames, suspects: np.ndarray, quiet: Tensor, gap: int, least
 def _suspects(clips: Frames, format: SampleFormat, gap: int) -> np.ndarray:
     """The clips that may hold silence, from a look at their ends and at a few samples a gap."""
     step = max(1, gap // _PROBES_A_GAP)
-    owners, places = places_within((clips.lengths - 2) // step + 2)
-    offsets = np.minimum(places * step, clips.lengths[owners] - 1)
-    peaks = samples_of(clips.take(clips.starts[owners] + offsets), format).abs_().amax(1)
-    quiet = (peaks < _LEVEL).cpu().numpy()
-    at_end = (offsets == 0) | (offsets == clips.lengths[owners] - 1)
-    in_a_row = np.logical_and.reduce([np.roll(quiet, n) for n in range(_PROBES_A_GAP)])
-    return np.unique(owners[(quiet & at_end) | in_a_row])
+    ends = clips.take(np.concatenate([clips.starts, clips.starts + clips.lengths - 1]))
+    probes = samples_of(torch.cat([ends, clips.values[::step]]), format).abs_() < _LEVEL
+    quiet = np.logical_and.reduce([*probes.cpu().numpy().T])
+    at_an_end, spread = quiet[: len(ends)].reshape(2, -1).any(0), quiet[len(ends) :]
+    in_a_row = np.logical_and.reduce([np.roll(spread, n) for n in range(_PROBES_A_GAP)])
+    within = clips.starts.searchsorted(step * np.flatnonzero(in_a_row), "right") - 1
+    return np.union1d(np.flatnonzero(at_an_end), within)
 
 
 def of_samples(clips: Frames, format: SampleFormat, shortest: float) -> Sound:
