@@ -14,10 +14,12 @@ _BANDS = 22  # the lowest of 40; codecs and resamplers change the top ones
 _MOST_FRAMES = 512  # from the middle of a longer clip
 _TIMBRE_FRAMES, _TIMBRE_BANDS = 96, 20
 _AUDIBLE = 7.0, 11.0  # nats below the loudest frame between which a frame stops counting
-# Frames, and the cosine from which two movements are one: brief clips are sooner alike by chance.
-_LIKENESS = (8, 12, 45), (0.99, 0.92, 0.8)
+# The cosine from which two movements are one, by their frames: brief clips are sooner alike by
+# chance. Less will do if the spectra agree too, as a delay of half a frame costs steady noise 0.25.
+_LENGTHS, _LIKENESS, _LIKENESS_IN_ONE_SPECTRUM = (8, 12, 45), (0.99, 0.92, 0.8), (0.99, 0.8, 0.68)
+_ONE_SPECTRUM = 0.15  # nats by which the low bands may differ, apart from the gain
 _BLOCK = 1 << 14  # frames worked on at a time, which stay in the processor's cache
-_SORTINGS, _REACH = 48, 4
+_SORTINGS, _REACH = 96, 4
 
 # The columns of a fingerprint.
 _MOVEMENT = slice(0, _WAVES * (_BANDS - 1))
@@ -90,15 +92,26 @@ def timbres(prints: np.ndarray) -> np.ndarray:
     return prints[:, _TIMBRE]
 
 
+def _are_copies(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """[pairs] bool, from the fingerprints [pairs, WIDTH] of each side."""
+    frames = np.minimum(one[:, _FRAMES], other[:, _FRAMES])
+    one_spectrum = (timbres(one) - timbres(other))[:, : _TIMBRE_BANDS // 2].std(1) < _ONE_SPECTRUM
+    needed = np.where(
+        one_spectrum,
+        np.interp(frames, _LENGTHS, _LIKENESS_IN_ONE_SPECTRUM),
+        np.interp(frames, _LENGTHS, _LIKENESS),
+    )
+    return np.vecdot(one[:, _MOVEMENT], other[:, _MOVEMENT]) >= needed
+
+
 def _near_pairs(prints: np.ndarray) -> np.ndarray:
     """[pairs, 2] rows whose movements are one.
 
     Rows are sorted by the signs of some columns, again and again, and compared only with the next
     few. Copies agree in nearly all signs, so they meet in some sorting.
     """
-    movements, needed = prints[:, _MOVEMENT], np.interp(prints[:, _FRAMES], *_LIKENESS)
     signs = np.zeros((128, len(prints)), np.uint8)
-    signs[_MOVEMENT] = movements.T > 0
+    signs[_MOVEMENT] = prints[:, _MOVEMENT].T > 0
     words = np.packbits(signs.T, axis=1).copy().view(np.uint64).T  # [2, N]
     rng, roots = np.random.default_rng(0), np.arange(len(prints))
     for _ in range(_SORTINGS):
@@ -110,11 +123,11 @@ def _near_pairs(prints: np.ndarray) -> np.ndarray:
         candidates = []
         for gap in range(1, _REACH + 1):
             differing = sum(np.bitwise_count(word[gap:] ^ word[:-gap]) for word in (front, back))
-            close = np.flatnonzero(differing < _MOVEMENT.stop // 4)
+            close = np.flatnonzero(differing < 0.3 * _MOVEMENT.stop)
             candidates.append(np.stack([order[close], order[close + gap]]))
         pairs = np.concatenate(candidates, 1)
-        one, other = pairs = pairs[:, roots[pairs[0]] != roots[pairs[1]]]
-        if (same := np.vecdot(movements[one], movements[other]) >= needed[pairs].max(0)).any():
+        pairs = pairs[:, roots[pairs[0]] != roots[pairs[1]]]
+        if (same := _are_copies(*prints[pairs])).any():
             roots = components(len(prints), pairs_of(roots), pairs.T[same])
     return pairs_of(roots)
 

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter, defaultdict
-from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -47,7 +46,12 @@ def folders_of(clip: Clip) -> tuple[list[str], bool]:
 
 
 def stem_of(clip: Clip) -> str:
-    return clean(PurePosixPath(clip.name.partition("#t=")[0]).stem)
+    name = clip.name.partition("#t=")[0].rpartition("/")[2]
+    return clean(name.rpartition(".")[0] or name)
+
+
+def stem_words(files: list[Clip]) -> list[neighbours.Name]:
+    return [neighbours.words(stem_of(file)) for file in files]
 
 
 def _tied_to_others(tops: list[str | None], units: np.ndarray) -> set[str]:
@@ -65,12 +69,18 @@ def _tied_to_others(tops: list[str | None], units: np.ndarray) -> set[str]:
 
 
 def _like_outsiders(
-    tops: list[str | None], labels: list[str], neighbouring: np.ndarray, sounds: np.ndarray
+    tops: list[str | None],
+    labels: list[str],
+    neighbouring: np.ndarray,
+    sounds: np.ndarray,
+    units: np.ndarray,
 ) -> set[str]:
     """Folders whose files sound more like `neighbouring` names outside than like each other."""
+    homes = {unit: top for unit, top in zip(units.tolist(), tops, strict=True) if top}
+    places = [top or homes.get(unit) for unit, top in zip(units.tolist(), tops, strict=True)]
     outward: dict[str | None, list[tuple[int, int]]] = defaultdict(list)
     for one, other in neighbouring.tolist():
-        if tops[one] != tops[other]:
+        if places[one] != places[other]:  # a loose copy of a folder's file is no outsider
             outward[tops[one]].append((one, other))
             outward[tops[other]].append((one, other))
     # Where folders are the rule, it takes more to doubt one than where a few lie about.
@@ -84,9 +94,7 @@ def _like_outsiders(
     return doubted
 
 
-def recording_folders(
-    files: list[Clip], stems: list[neighbours.Name], sounds: np.ndarray, units: np.ndarray
-) -> list[str | None]:
+def recording_folders(files: list[Clip], sounds: np.ndarray, units: np.ndarray) -> list[str | None]:
     """For each file, the highest folder below its class that may be a recording or a place.
 
     Folders that cut across recordings, as those for devices or formats do, are looked through.
@@ -96,7 +104,7 @@ def recording_folders(
     if not any(below):
         return [None] * len(files)
     labels = [file.label for file in files]
-    neighbouring = neighbours.name_neighbours(members_by_key(labels), stems)
+    neighbouring = neighbours.name_neighbours(members_by_key(labels), stem_words(files))
     while True:
         tops = [folders[0] if folders else None for folders in below]
         sizes = Counter(filter(None, tops))
@@ -105,7 +113,7 @@ def recording_folders(
             # One folder around everything, such as audio/ in each class, tells nothing apart.
             or {top for top, size in sizes.items() if size >= NEARLY_ALL * len(files)}
             or _tied_to_others(tops, units)
-            or _like_outsiders(tops, labels, neighbouring, sounds)
+            or _like_outsiders(tops, labels, neighbouring, sounds, units)
         )
         if not passed:  # nor does a folder for every file
             return tops if 2 * sizes.total() > 3 * len(sizes) else [None] * len(files)

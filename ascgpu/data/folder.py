@@ -25,7 +25,8 @@ def _walk(root: Path, kind: str) -> tuple[list[Path], list[Path], list[Path]]:
     recordings: list[Path] = []
     others: list[Path] = []
     repeats: list[Path] = []
-    visited, top = set(), root.resolve()
+    visited: set[Path] = set()
+    top = root.resolve()
     for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_unreadable):
         real, parent = Path(folder).resolve(), Path(folder).parent.resolve()
         # A link may lead back to where we have been, or on to a folder that has its own turn.

@@ -1,6 +1,7 @@
 """Which clips belong together, and so must never be on both sides of a split."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
@@ -28,7 +29,7 @@ _HOW_TO_GROUP = (
 @dataclass(frozen=True)
 class Split:
     groups: np.ndarray  # [N] numbers: what must stay together. Each is its first clip's index.
-    group_names: list[str]  # [N], different for different groups
+    group_names: list[str]  # [N]; they differ between groups of one set
     folds: list[Fold]
     final: Fold  # all training data, and the separate test set
     shared: dict[str, np.ndarray]  # by fold: which test clips share a recording with its training
@@ -49,7 +50,7 @@ def _regrouped(corpus: Corpus, clips: list[Clip], misses: list[Clip], fault: str
 def _by_pattern(corpus: Corpus, pattern: str) -> Corpus:
     """Search each file name for `group` and `fold`; a lone unnamed capture is the group."""
     try:
-        regex = re.compile(clean(pattern) if pattern == pattern.strip() else pattern)
+        regex = re.compile(unicodedata.normalize("NFC", pattern))
     except re.error as error:
         raise UserError(f"data.pattern is not a regular expression: {error}.") from error
     if not (
@@ -93,7 +94,7 @@ def stated(corpus: Corpus, pattern: str | None, group_level: int | None) -> Corp
     return corpus if group_level is None else _by_level(corpus, group_level)
 
 
-def _groups_within_folds(
+def _groups_in_folds(
     clips: list[Clip], prints: np.ndarray, originals: np.ndarray, count: int
 ) -> np.ndarray:
     """Groups under the data's own folds, where no fold's test clips may shape its training groups.
@@ -119,12 +120,12 @@ def _groups_within_folds(
 def _group_names(clips: list[Clip], names: list[str | None], groups: np.ndarray) -> list[str]:
     """A group goes by the name of its recording, or else by that of its first file."""
     titles: dict[int, str] = {}
-    uses: Counter[tuple[str, bool]] = Counter()
+    uses: Counter[str] = Counter()
     for members in members_by_key(groups.tolist()):
         first = clips[members[0]]
         title = next(filter(None, (names[i] for i in members)), first.name.partition("#t=")[0])
-        uses[title, first.held_out] += 1
-        repeat = uses[title, first.held_out]
+        uses[title] += 1
+        repeat = uses[title]
         titles[groups[members[0]]] = title if repeat == 1 else f"{title} ({repeat})"
     return [titles[group] for group in groups.tolist()]
 
@@ -138,66 +139,67 @@ def _coverage(clips: list[Clip], names: list[str | None]) -> tuple[int, bool]:
     return unnamed, all(named[label] >= NEARLY_ALL * total for label, total in totals.items())
 
 
-def _leak(
-    place: str, folds: list[Fold], clips: list[Clip], recordings: Recordings
-) -> tuple[dict[str, np.ndarray], list[str], list[str]]:
-    """Each fold's test clips that share a recording with its training, their names, the caveat."""
+def _overlap(
+    folds: list[Fold], clips: list[Clip], recordings: Recordings
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Each fold's test clips that share a recording with its training, and those recordings."""
     numbers = recordings.likely
     shared = {fold.name: np.isin(numbers[fold.test], numbers[fold.train]) for fold in folds}
+    if not len(straddlers := splits.straddlers(folds, numbers)):
+        return shared, []
     titles = _group_names(clips, recordings.names, numbers)
-    names = [titles[group] for group in splits.straddlers(folds, numbers)]
+    return shared, [titles[group] for group in straddlers]
+
+
+def _leak(place: str, folds: list[Fold], shared: dict[str, np.ndarray]) -> str:
     count = len(np.unique(np.concatenate([fold.test[shared[fold.name]] for fold in folds])))
-    caveat = f"leak: {count} clips of {place} share a recording or a copy with training"
-    return shared, names, [caveat] if count else []
+    return f"leak: {count} clips of {place} share a recording or a copy with training"
 
 
-def settle(
+def _split_training(
     clips: list[Clip], grouped_by: tuple[str, ...], prints: np.ndarray, folds: int | None, seed: int
 ) -> Split:
-    """Groups and folds for the training clips, which the separate test set's follow.
-
-    `prints` [N, F] are their fingerprints. Without a number of `folds`, the data's own are kept.
-    """
-    classes, size = classes_of(clips), sum(not clip.held_out for clip in clips)
-    training, count = clips[:size], folds or DEFAULT_FOLDS
+    classes, count = classes_of(clips), folds or DEFAULT_FOLDS
     places = {name: label for label, name in enumerate(classes)}
-    labels = np.array([places[clip.label] for clip in training])
-    originals = copies.originals(prints[:size])
-    recordings = infer(training, prints[:size], originals, count)
-    unnamed, is_named = _coverage(training, recordings.names)
+    labels = np.array([places[clip.label] for clip in clips])
+    originals = copies.originals(prints)
+    recordings = infer(clips, prints, originals, count)
+    unnamed, is_named = _coverage(clips, recordings.names)
+    is_cut = len({clip.path for clip in clips}) < len(clips)
+    official = [] if folds else splits.own_folds(clips, labels)
+    groups = _groups_in_folds(clips, prints, originals, count) if official else recordings.cautious
+    chosen = official or splits.generated_folds(
+        clips, labels, groups, count, seed, is_named or is_cut
+    )
+
     sources = [*grouped_by, *recordings.sources] if is_named else [*grouped_by]
     notes, caveats = [], [] if is_named else [NO_GROUPS]
-
-    official = [] if folds else splits.own_folds(training, labels)
-    if official:
-        groups = _groups_within_folds(training, prints, originals, count)
-        chosen = official
-    else:
-        groups = recordings.cautious
-        is_cut = len({clip.path for clip in training}) < size
-        chosen = splits.generated_folds(training, labels, groups, count, seed, is_named or is_cut)
-    shared, straddling, leaks = _leak("the folds", chosen, training, recordings)
-    caveats += leaks
+    if not is_named and official:
+        notes.append(f"{unnamed} files show no recording to check the folds by. {_HOW_TO_GROUP}")
+    elif not is_named:
+        sources.append("runs of neighbouring names")
+        notes.append(
+            f"{unnamed} files show no recording. Files with neighbouring names, or with very "
+            f"similar sounds, were kept together, which gave {len(np.unique(groups))} groups. That "
+            f"is a guess. {_HOW_TO_GROUP}"
+        )
+    elif unnamed:
+        notes.append(f"{unnamed} files show no group, and were grouped by their names and sounds.")
+    if is_cut:
+        sources.append("the files that were cut")
+    if copy_count := len(clips) - len(np.unique(originals)):
+        sources.append(f"identical audio ({copy_count} copies)")
+    if alike := [c for c in classes if sum(c.casefold() == d.casefold() for d in classes) > 1]:
+        notes.append(
+            f"These labels differ only in case, and are separate classes: {listing(alike)}."
+        )
+    shared, straddling = _overlap(chosen, clips, recordings)
     if straddling:
+        caveats.append(_leak("the folds", chosen, shared))
         notes.append(
             f"The data's own folds are kept, though {len(straddling)} recordings are on both sides "
             f"of one: {listing(straddling)}."
         )
-    if not is_named and official:
-        notes.append(f"{unnamed} files show no recording, to check the folds by. {_HOW_TO_GROUP}")
-    elif not is_named:
-        sources.append("runs of neighbouring names")
-        notes.append(
-            f"{unnamed} files show no recording, so files with neighbouring names were kept "
-            f"together, in {len(np.unique(groups))} runs that end where names and sounds change "
-            f"most. That is a guess. {_HOW_TO_GROUP}"
-        )
-    elif unnamed:
-        notes.append(f"{unnamed} files show no group, and were grouped by their names and sounds.")
-    if len({clip.path for clip in training}) < size:
-        sources.append("the files that were cut")
-    if copy_count := size - len(np.unique(originals)):
-        sources.append(f"identical audio ({copy_count} copies)")
     scored = {label for fold in chosen for label in labels[fold.test].tolist()}
     if untestable := [name for label, name in enumerate(classes) if label not in scored]:
         notes.append(
@@ -210,20 +212,49 @@ def settle(
         "straddling_groups": straddling,
         "untestable_classes": untestable,
     }
-
-    final, names = Fold("test", np.arange(size), np.arange(size, len(clips))), recordings.names
-    shared.setdefault(final.name, np.zeros(0, bool))
-    if len(final.test):
-        originals = copies.originals(prints)
-        tested = infer(clips[size:], prints[size:], originals[size:], count)
-        groups, names = np.concatenate([groups, size + tested.cautious]), names + tested.names
-        together = infer(clips, prints, originals, count)
-        overlap, on_both_sides, leaks = _leak("the test set", [final], clips, together)
-        shared, caveats = shared | overlap, caveats + leaks
-        if on_both_sides:
-            notes.append(
-                f"{len(on_both_sides)} recordings are in both the training data and the test set, "
-                f"going by their names or their sound: {listing(on_both_sides)}."
-            )
-    titles = _group_names(clips, names, groups)
+    final = Fold("test", np.arange(len(clips)), np.arange(0))
+    shared[final.name] = np.zeros(0, bool)
+    titles = _group_names(clips, recordings.names, groups)
     return Split(groups, titles, chosen, final, shared, summary, notes, caveats)
+
+
+def _with_test_set(split: Split, clips: list[Clip], prints: np.ndarray) -> Split:
+    """The test set's groups are its own: it is compared with the training data, never joined."""
+    size, originals = len(split.groups), copies.originals(prints)
+    final = replace(split.final, test=np.arange(size, len(clips)))
+    groups, titles = groups_of(clips[size:], prints[size:])
+    shared, straddling = _overlap([final], clips, infer(clips, prints, originals, DEFAULT_FOLDS))
+    notes, caveats = list(split.notes), list(split.caveats)
+    if straddling:
+        caveats.append(_leak("the test set", [final], shared))
+        notes.append(
+            f"{len(straddling)} recordings are in both the training data and the test set, going "
+            f"by their names or their sound: {listing(straddling)}."
+        )
+    return replace(
+        split,
+        groups=np.concatenate([split.groups, size + groups]),
+        group_names=split.group_names + titles,
+        final=final,
+        shared=split.shared | shared,
+        notes=notes,
+        caveats=caveats,
+    )
+
+
+def settle(
+    clips: list[Clip], grouped_by: tuple[str, ...], prints: np.ndarray, folds: int | None, seed: int
+) -> Split:
+    """Groups and folds for the training clips, which the separate test set's follow.
+
+    `prints` [N, F] are their fingerprints. Without a number of `folds`, the data's own are kept.
+    """
+    size = sum(not clip.held_out for clip in clips)
+    split = _split_training(clips[:size], grouped_by, prints[:size], folds, seed)
+    return split if size == len(clips) else _with_test_set(split, clips, prints)
+
+
+def groups_of(clips: list[Clip], prints: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """[N] group numbers and names for a set that is only scored, and so is not split."""
+    recordings = infer(clips, prints, copies.originals(prints), DEFAULT_FOLDS)
+    return recordings.cautious, _group_names(clips, recordings.names, recordings.cautious)

@@ -8,10 +8,10 @@ import numpy as np
 from ascgpu.data import evidence, neighbours, twins
 from ascgpu.data.copies import timbres
 from ascgpu.data.corpus import Clip
-from ascgpu.data.links import components, members_by_key, pairs_by_key, pairs_of
+from ascgpu.data.links import NO_PAIRS, components, members_by_key, pairs_by_key, pairs_of
 from ascgpu.data.runs import runs
 
-_PARTED_TWINS = 0.45  # If runs part more than this share of the twins, names are a poor guide.
+_PARTED_TWINS = 0.4  # a share of the files
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,16 @@ def _repeated(
 
 
 def _shown(
-    files: list[Clip], stems: list[neighbours.Name], sounds: np.ndarray, ties: np.ndarray
+    files: list[Clip], sounds: np.ndarray, ties: np.ndarray
 ) -> tuple[list[str | None], list[str], np.ndarray]:
     """What names and folders show: each file's recording, the sources in words, and the links."""
     texts = [evidence.stem_of(file) for file in files]
     in_name, forms = evidence.recording_in_name(texts)
-    if 0 < 2 * sum(map(bool, in_name)) < 3 * len({*in_name} - {None}):
+    claims = [(file.label, name) for file, name in zip(files, in_name, strict=True) if name]
+    if 2 * len(claims) < 3 * len(set(claims)):
         # Nearly every file claims a recording of its own, which neighbours that sound alike belie.
         classes = members_by_key(file.label for file in files)
-        pairs = neighbours.name_neighbours(classes, stems)
+        pairs = neighbours.name_neighbours(classes, evidence.stem_words(files))
         pairs = pairs[np.array([in_name[a] != in_name[b] for a, b in pairs.tolist()], bool)]
         if neighbours.much_closer(sounds, pairs, neighbours.random_pairs(classes)):
             in_name = [None] * len(files)
@@ -54,7 +55,7 @@ def _shown(
         return pairs_by_key(None if recording in local else recording for recording in in_name)
 
     units = components(len(files), ties, name_links([file.name for file in files]))
-    folders = evidence.recording_folders(files, stems, sounds, units)
+    folders = evidence.recording_folders(files, sounds, units)
     names: list[str | None] = []
     sources: dict[str, None] = {}
     for file, folder, recording, form in zip(files, folders, in_name, forms, strict=True):
@@ -82,9 +83,8 @@ def infer(clips: list[Clip], prints: np.ndarray, originals: np.ndarray, folds: i
     sounds = np.zeros((len(files), timbres(prints).shape[1]))
     np.add.at(sounds, file_of, timbres(prints))
     sounds /= np.bincount(file_of)[:, None]
-    stems = [neighbours.words(evidence.stem_of(file)) for file in files]
     ties = file_of[np.concatenate([same_file, copies, stated])]
-    names, sources, links = _shown(files, stems, sounds, ties)
+    names, sources, links = _shown(files, sounds, ties)
     known = likely = cautious = components(len(files), ties, links)
 
     titles = {group: name for group, name in zip(known.tolist(), names, strict=True) if name}
@@ -95,15 +95,8 @@ def infer(clips: list[Clip], prints: np.ndarray, originals: np.ndarray, folds: i
     for members in members_by_key(file.label for file in files):
         unnamed[members] |= unnamed[members].mean() > 1 - evidence.NEARLY_ALL
     if len(guessed := np.flatnonzero(unnamed)):
-        series, borne_out, joined = _guess(
-            [files[i] for i in guessed],
-            [stems[i] for i in guessed],
-            sounds[guessed],
-            known[guessed],
-            folds,
-        )
-        likely = components(len(files), pairs_of(known), guessed[series]) if borne_out else known
-        cautious = components(len(files), pairs_of(known), guessed[joined])
+        guesses = _guess([files[i] for i in guessed], sounds[guessed], known[guessed], folds)
+        likely, cautious = (components(len(files), pairs_of(known), guessed[g]) for g in guesses)
     return Recordings(
         [names[file] for file in file_of],
         sources,
@@ -111,15 +104,29 @@ def infer(clips: list[Clip], prints: np.ndarray, originals: np.ndarray, folds: i
     )
 
 
-def _guess(
-    files: list[Clip],
-    stems: list[neighbours.Name],
+def _twin_links(
+    classes: list[np.ndarray],
     sounds: np.ndarray,
-    known: np.ndarray,
+    units: np.ndarray,
+    run_numbers: np.ndarray,
     folds: int,
-) -> tuple[np.ndarray, bool, np.ndarray]:
-    """The links of series, whether a series' files sound alike, and the links of runs."""
-    labels = [file.label for file in files]
+) -> list[np.ndarray]:
+    """Links between twins if the runs part many of them, as then names are a poor guide."""
+    large = [members for members in classes if len(members) >= 2 * folds]
+    pairs = np.concatenate([NO_PAIRS, *(twins.close_pairs(members, sounds) for members in large)])
+    parted = np.unique(pairs[run_numbers[pairs[:, 0]] != run_numbers[pairs[:, 1]], 0])
+    if len(parted) <= _PARTED_TWINS * len(sounds):
+        return []
+    # The first twins show what varies within a recording, by which more of them are found.
+    sounds = neighbours.whitened(sounds, pairs)
+    return [twins.fitting(twins.close_pairs(m, sounds), m, units, folds) for m in large]
+
+
+def _guess(
+    files: list[Clip], sounds: np.ndarray, known: np.ndarray, folds: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Links for files that show no recording: the likely ones, and the cautious ones."""
+    labels, stems = [file.label for file in files], evidence.stem_words(files)
     classes = members_by_key(labels)
     paths = [
         tuple((0, folder) for folder in evidence.folders_of(file)[0]) + stem
@@ -127,25 +134,20 @@ def _guess(
     ]
     names = neighbours.best_reading(stems, paths, classes, sounds)
     known = components(len(files), pairs_by_key(known.tolist()))
-    starts = neighbours.series(names, classes, known)
-    series, by_chance = pairs_by_key(starts), neighbours.random_pairs(classes)
-    within = pairs_by_key(s and (s, label) for s, label in zip(starts, labels, strict=True))
-    borne_out = neighbours.much_closer(sounds, within, by_chance)
-    units = components(len(files), pairs_of(known), series)
+    by_chance = neighbours.random_pairs(classes)
 
+    def sound_alike(pairs: np.ndarray) -> bool:
+        unknown = pairs[known[pairs[:, 0]] != known[pairs[:, 1]]]
+        return neighbours.much_closer(sounds, unknown, by_chance)
+
+    starts = neighbours.series(names, classes, known)
+    series = pairs_by_key(s and (s, label) for s, label in zip(starts, labels, strict=True))
+    units = components(len(files), pairs_of(known), pairs_by_key(starts))
     # Where the order of names shows in the sound, so do the ends of recordings, however few. Where
     # it does not, a cut costs little, and more runs give steadier folds.
-    successive = neighbours.name_neighbours(classes, names)
-    successive = successive[known[successive[:, 0]] != known[successive[:, 1]]]
-    fewest = min(3, folds) if neighbours.much_closer(sounds, successive, by_chance) else 2 * folds
-    numbers = runs(names, labels, sounds, known, units, fewest)
-
-    large = [members for members in classes if len(members) >= 2 * folds]
-    close = [twins.close_pairs(members, sounds) for members in large]
-    pairs = np.concatenate([np.empty((0, 2), int), *close])
-    pairs = pairs[known[pairs[:, 0]] != known[pairs[:, 1]]]
-    if (numbers[pairs[:, 0]] != numbers[pairs[:, 1]]).sum() > _PARTED_TWINS * len(pairs):
-        links = [twins.fitting(p, m, units, folds) for p, m in zip(close, large, strict=True)]
+    fewest = min(3, folds) if sound_alike(neighbours.name_neighbours(classes, names)) else 2 * folds
+    run_numbers = runs(names, labels, sounds, known, units, fewest)
+    if links := _twin_links(classes, sounds, units, run_numbers, folds):
         units = components(len(files), pairs_of(units), *links)
-        numbers = runs(names, labels, sounds, known, units, 2 * folds)
-    return series, borne_out, pairs_of(numbers)
+        run_numbers = runs(names, labels, sounds, known, units, 2 * folds)
+    return series if sound_alike(series) else NO_PAIRS, pairs_of(run_numbers)

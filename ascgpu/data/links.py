@@ -4,6 +4,8 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
+NO_PAIRS = np.empty((0, 2), int)
+
 
 def pairs_by_key(keys: Iterable[Hashable | None]) -> np.ndarray:
     """[pairs, 2] indices that tie each item to the first with its key. None ties nothing."""
@@ -14,7 +16,7 @@ def pairs_by_key(keys: Iterable[Hashable | None]) -> np.ndarray:
 
 def components(count: int, *links: np.ndarray) -> np.ndarray:
     """[count]: the lowest index that each item reaches through the [pairs, 2] arrays."""
-    roots, pairs = np.arange(count), np.concatenate([np.empty((0, 2), int), *links])
+    roots, pairs = np.arange(count), np.concatenate([NO_PAIRS, *links])
     while len(pairs := roots[pairs[roots[pairs[:, 0]] != roots[pairs[:, 1]]]]):
         np.minimum.at(roots, pairs.max(1), pairs.min(1))
         while (roots != (grandparents := roots[roots])).any():

@@ -9,12 +9,15 @@ from itertools import chain, groupby
 
 import numpy as np
 
+from ascgpu.data.links import NO_PAIRS
+
 Word = tuple[int, str]  # (digits, text) for a number and (0, text) for letters, so 9 precedes 10
 Name = tuple[Word, ...]
 
 _WORD = re.compile(r"(\d+)|([^\W\d_]+)")
 _MUCH_CLOSER = 0.75  # a ratio of distances that chance seldom gives
 _FEWEST_PAIRS = 8  # to judge by
+_SHRINKAGE = 0.1
 
 
 def words(text: str) -> Name:
@@ -25,6 +28,21 @@ def words(text: str) -> Name:
 
 def distances(sounds: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     return np.linalg.norm(sounds[pairs[:, 0]] - sounds[pairs[:, 1]], axis=1)
+
+
+def whitened(sounds: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Sounds scaled so that what varies within `pairs`, such as level, counts for little."""
+    steps, scaling = sounds[pairs[:, 0]] - sounds[pairs[:, 1]], np.eye(sounds.shape[1])
+    if len(steps) < 2 or not steps.any():
+        return sounds
+    for _ in range(2):  # The large steps are those between recordings, and must not dominate.
+        squares = np.square(steps @ scaling).sum(1) + 1e-12
+        spread = (steps.T * np.minimum(1, np.median(squares) / squares)) @ steps / len(steps)
+        variances, axes = np.linalg.eigh(spread)
+        # Few steps show only some of the ways in which neighbours differ.
+        shrinkage = max(_SHRINKAGE, len(variances) / len(steps) / 2)
+        scaling = axes / np.sqrt(np.abs(variances) + shrinkage * variances.mean())
+    return sounds @ scaling
 
 
 def much_closer(
@@ -40,7 +58,7 @@ def much_closer(
 
 def _successive(orders: list[np.ndarray]) -> np.ndarray:
     pairs = [np.stack([order[:-1], order[1:]], 1) for order in orders]
-    return np.concatenate([np.empty((0, 2), int), *pairs])
+    return np.concatenate([NO_PAIRS, *pairs])
 
 
 def in_name_order(members: np.ndarray, names: list[Name]) -> np.ndarray:

@@ -7,30 +7,21 @@ from itertools import pairwise
 import numpy as np
 
 from ascgpu.data.links import components, members_by_key, pairs_by_key, pairs_of
-from ascgpu.data.neighbours import Name, distances, in_name_order, much_closer, name_neighbours
+from ascgpu.data.neighbours import (
+    Name,
+    distances,
+    in_name_order,
+    much_closer,
+    name_neighbours,
+    whitened,
+)
 
 # A run ends at a change this many times the usual one between neighbours. Lower, recordings are cut
 # in two and scores rise; higher, several are joined and honest scores fall.
 _CHANGE = 5.5
-_SHRINKAGE = 0.1
 _JUMP = 10  # times the usual step between the numbers in names
 _AT_JUMP = 5
 _SAME = (1, "0"), (1, "1")  # equal names count as one step apart
-
-
-def _whitened(sounds: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """Sounds scaled so that what varies between neighbours, such as level, counts for little."""
-    steps, scaling = sounds[pairs[:, 0]] - sounds[pairs[:, 1]], np.eye(sounds.shape[1])
-    if len(steps) < 2 or not steps.any():
-        return sounds
-    for _ in range(2):  # The large steps are those between recordings, and must not dominate.
-        squares = np.square(steps @ scaling).sum(1) + 1e-12
-        spread = (steps.T * np.minimum(1, np.median(squares) / squares)) @ steps / len(steps)
-        variances, axes = np.linalg.eigh(spread)
-        # Few steps show only some of the ways in which neighbours differ.
-        shrinkage = max(_SHRINKAGE, len(variances) / len(steps) / 2)
-        scaling = axes / np.sqrt(np.abs(variances) + shrinkage * variances.mean())
-    return sounds @ scaling
 
 
 def _step(one: Name, other: Name) -> float:
@@ -101,7 +92,7 @@ def runs(
     """
     pairs = name_neighbours(members_by_key(labels), names)
     pairs = pairs[known[pairs[:, 0]] != known[pairs[:, 1]]]
-    sounds = _whitened(sounds, pairs)
+    sounds = whitened(sounds, pairs)
     halved_squares = np.square(distances(sounds, pairs)) / 2
     usual = {
         labels[pairs[steps[0], 0]]: float(np.median(halved_squares[steps]))

@@ -1,0 +1,213 @@
+from dataclasses import replace
+from pathlib import Path
+from zlib import crc32
+
+import numpy as np
+import pytest
+
+from ascgpu.core.errors import UserError
+from ascgpu.data.copies import fingerprints
+from ascgpu.data.corpus import Clip, Corpus
+from ascgpu.data.groups import NO_GROUPS, settle, stated
+
+# 24 recordings of two classes, in three to six cuts each.
+CUTS = [(recording, cut) for recording in range(24) for cut in range(3 + recording // 2 % 4)]
+RECORDINGS = np.array([recording for recording, _ in CUTS])
+
+
+def prints_of(cuts):
+    """A recording has its own spectrum, and a cut its own noise."""
+    frames = [
+        2 * np.random.default_rng(recording).standard_normal(40)
+        + np.random.default_rng([recording, cut, 1]).standard_normal((30, 40))
+        for recording, cut in cuts
+    ]
+    return fingerprints(np.concatenate(frames), np.full(len(cuts), 30))
+
+
+PRINTS = prints_of(CUTS)
+
+
+def clip(name, **facts):
+    return Clip(Path("test" if facts.get("held_out") else "data", name), name, name[0], **facts)
+
+
+def clips_named(naming):
+    """`naming` takes the recording, the cut, and a running number within the class."""
+    counts = [iter(range(999)), iter(range(999))]
+    return [clip(f"{'ab'[r % 2]}/{naming(r, c, next(counts[r % 2]))}") for r, c in CUTS]
+
+
+def split_of(clips, prints=PRINTS, folds=None):
+    return settle(clips, (), prints, folds, 0)
+
+
+def parted(split, recordings=RECORDINGS):
+    """The recordings that are on both sides of a fold."""
+    return {r for f in split.folds for r in {*recordings[f.test]} & {*recordings[f.train]}}
+
+
+def scrambled(*values):
+    return crc32(repr(values).encode())
+
+
+GUESSED = {
+    "counter": lambda r, c, n: f"rec{r}_{c:03}.wav",
+    "counter that looks like times": lambda r, c, n: f"rec_{r:02}_{c + 1:03}.wav",
+    "counter first": lambda r, c, n: f"part{c}-{chr(97 + r) * 3}.wav",
+    "letters": lambda r, c, n: f"{r}{'abcdef'[c]}.wav",
+    "clock times": lambda r, c, n: f"20240501_{r:02}300{c}.WAV",
+    "running numbers": lambda r, c, n: f"{n}.wav",
+    "running numbers with times": lambda r, c, n: f"clip{n}_0_10.wav",
+    "one stray folder": lambda r, c, n: f"{'' if n else 'old/'}rec{r}_{c}.wav",
+    "stray folders": lambda r, c, n: f"{['old/', 'new/', *[''] * 8][n % 10]}{n}.wav",
+    "a few names with times": lambda r, c, n: f"rec{r}_{c}{'' if n % 9 else '_99'}.wav",
+    "train and test": lambda r, c, n: f"{'train' if c else 'test'}/{n}.wav",
+    "batches": lambda r, c, n: f"batch{n % 3}/rec{r}_{c}.wav",
+    "devices": lambda r, c, n: f"microphone{c % 3}/rec{r}-{c // 3}.wav",
+    "a folder for each file": lambda r, c, n: f"rec{r}_{c}/audio.wav",
+    "names without order": lambda r, c, n: f"{scrambled(r, c)}.wav",
+}
+SHOWN = {
+    "times": lambda r, c, n: f"rec{r}_{c}0_{c + 1}0.wav",
+    "times in train and test": lambda r, c, n: f"{'train' if c else 'test'}/rec{r}_{c}_{c + 1}.wav",
+    "times in batches": lambda r, c, n: f"batch{n % 3}/rec{r}_{c}_{c + 1}.wav",
+    "times with a stray": lambda r, c, n: f"{'' if r or c else 'old/'}rec{r}_{c}_{c + 1}.wav",
+    "takes": lambda r, c, n: f"1-{r}-{'ABCDEF'[c]}.wav",
+    "folders": lambda r, c, n: f"audio/rec{r}/{c}.wav",
+    "folders with the same names": lambda r, c, n: f"rec{r}/take_{c}_{c + 1}.wav",
+    "folders in train and test": lambda r, c, n: f"{'train' if c else 'test'}/rec{r}/{c}.wav",
+}
+
+
+@pytest.mark.parametrize("layout", GUESSED)
+def test_without_groups_recordings_stay_whole_and_the_run_says_how(layout):
+    split = split_of(clips_named(GUESSED[layout]))
+    assert parted(split) == set()
+    assert len(split.folds) == 5
+    assert split.caveats == [NO_GROUPS]
+    assert "data.pattern" in split.notes[0]
+
+
+@pytest.mark.parametrize("layout", SHOWN)
+def test_names_and_folders_give_the_recordings(layout):
+    split = split_of(clips_named(SHOWN[layout]))
+    assert split.groups.tolist() == np.searchsorted(RECORDINGS, RECORDINGS).tolist()
+    assert split.group_names[-1] in ("rec23", "23")
+    assert split.caveats == []
+
+
+def test_cuts_of_a_recording_stay_together_under_several_labels():
+    split = split_of([clip(f"{'ab'[c > 1]}/rec{r}_{c}.wav") for r, c in CUTS])
+    assert parted(split) == set()
+    assert len(split.folds) == 5
+
+
+@pytest.mark.parametrize("copied", [20, len(CUTS)])
+@pytest.mark.parametrize("name", ["mp3/{}.mp3", "wav/normalised {}.wav"])
+def test_copies_stay_with_the_recording_whatever_their_folder(name, copied):
+    clips = clips_named(lambda r, c, n: f"wav/rec{r}_{c}.wav")
+    clips += [clip(f"{c.label}/{name.format(scrambled(c.name))}") for c in clips[:copied]]
+    split = split_of(clips, np.r_[PRINTS, PRINTS[:copied]])
+    assert parted(split, np.r_[RECORDINGS, RECORDINGS[:copied]]) == set()
+    assert len(split.folds) == 5
+    assert f"identical audio ({copied} copies)" in split.summary["grouped_by"]
+
+
+def test_a_folder_of_copies_leaves_the_true_folders_in_force():
+    clips = clips_named(lambda r, c, n: f"site{r // 4}/{n}.wav")
+    clips += [clip(f"{c.label}/best/{c.path.name}") for c in clips[::2]]
+    split = split_of(clips, np.r_[PRINTS, PRINTS[::2]])
+    assert set(split.group_names) == {f"site{site}" for site in range(6)}
+    assert split.caveats == []
+
+
+def test_one_long_file_stays_whole_and_removes_no_caveat():
+    cuts = [(99, cut) for cut in range(200)]
+    pieces = [replace(clip("a/long.wav"), name=f"a/long.wav#t={c}", start=c) for _, c in cuts]
+    split = split_of(clips_named(GUESSED["counter"]) + pieces, np.r_[PRINTS, prints_of(cuts)])
+    assert parted(split, np.r_[RECORDINGS, [99] * 200]) == set()
+    assert split.group_names[-1] == "a/long.wav"
+    assert split.caveats == [NO_GROUPS]
+
+
+def test_the_smallest_sets_give_a_fold_for_each_clip_or_a_reason():
+    clips = [Clip(Path(str(n)), str(n), "ab"[n // 5]) for n in range(10)]
+    prints = prints_of([(n // 5, n) for n in range(10)])
+    assert [len(fold.test) for fold in split_of(clips, prints).folds] == [2] * 5
+    with pytest.raises(UserError, match=r"Too few clips for 6 folds in: a \(5\), b \(5\)"):
+        split_of(clips, prints, 6)
+    with pytest.raises(UserError, match="No class has two groups"):
+        split_of([replace(c, group=c.label) for c in clips], prints)
+
+
+def test_stated_groups_are_believed():
+    clips = [replace(c, group=f"g{i // 2}") for i, c in enumerate(clips_named(SHOWN["times"]))]
+    split = split_of(clips)
+    assert split.group_names == [c.group for c in clips]
+    assert split.caveats == []
+
+
+@pytest.mark.parametrize(
+    "naming,pattern,level",
+    [
+        (lambda r, c, n: f"{n} at rec{r}.wav", r"(rec\d+)", None),
+        (lambda r, c, n: f"day{c}/rec{r}/{n}.wav", None, 2),
+        (SHOWN["times"], None, None),
+        (SHOWN["folders"], None, None),
+        (GUESSED["counter"], None, None),
+    ],
+)
+def test_test_clips_of_a_training_recording_are_marked(naming, pattern, level):
+    held = [r >= 20 or (r < 6 and c == 0) for r, c in CUTS]
+    order = np.argsort(held, kind="stable")
+    named = clips_named(naming)
+    clips = stated(Corpus([clip(named[i].name, held_out=held[i]) for i in order]), pattern, level)
+    split = split_of(clips.clips, PRINTS[order])
+    assert split.shared["test"].tolist() == (RECORDINGS[order][split.final.test] < 6).tolist()
+    assert split.caveats[-1].startswith("leak: 6 clips of the test set")
+    alone = split_of(clips.clips[: held.count(False)], PRINTS[order][split.final.train])
+    assert split.groups[split.final.train].tolist() == alone.groups.tolist()
+
+
+def test_a_test_set_with_equal_names_shares_only_its_copies():
+    clips = clips_named(GUESSED["running numbers"])
+    prints = np.r_[PRINTS, prints_of([(50 + r, c) for r, c in CUTS])]
+    prints[len(CUTS) + 3] = PRINTS[40]
+    split = split_of(clips + [clip(c.name, held_out=True) for c in clips], prints)
+    assert np.flatnonzero(split.shared["test"]).tolist() == [3]
+
+
+def test_only_a_test_set_may_miss_the_pattern():
+    clips = [clip("a/site1.wav"), clip("a/1.wav", held_out=True)]
+    corpus = stated(Corpus(clips), r"site(\d)", None)
+    assert [c.group for c in corpus.clips] == ["1", None]
+    assert "a/1.wav" in corpus.notes[0]
+    with pytest.raises(UserError, match="does not match the names of: a/1"):
+        stated(Corpus([clip("a/1.wav")]), r"site(\d)", None)
+
+
+def in_folds(clips):
+    return [replace(c, tests=(str(r // 8 + 1),)) for c, r in zip(clips, RECORDINGS, strict=True)]
+
+
+def test_own_folds_are_kept_and_what_they_share_is_marked():
+    clips, prints = in_folds(clips_named(SHOWN["times"])), PRINTS.copy()
+    assert split_of(clips).caveats == []
+    clips[0], prints[-1] = replace(clips[0], tests=("2",)), PRINTS[RECORDINGS == 8][0]
+    split = split_of(clips, prints)
+    marked = {f.name: RECORDINGS[f.test[split.shared[f.name]]].tolist() for f in split.folds}
+    assert marked == {"1": [0, 0], "2": [0, 8, 8, 8], "3": [23] * 6}
+    assert split.caveats == [
+        "leak: 12 clips of the folds share a recording or a copy with training"
+    ]
+    assert split.summary["straddling_groups"] == ["rec0", "rec8"]
+
+
+@pytest.mark.parametrize("naming", [GUESSED["running numbers"], SHOWN["times"]])
+def test_a_folds_test_clips_do_not_shape_its_training_groups(naming):
+    clips, prints, tested = in_folds(clips_named(naming)), PRINTS.copy(), RECORDINGS < 8
+    before = split_of(clips).groups[~tested]
+    prints[tested] = PRINTS[~tested][::2][: tested.sum()]  # copies, which would form bridges
+    spoiled = [replace(c, label="ab"[i % 2]) if tested[i] else c for i, c in enumerate(clips)]
+    assert split_of(spoiled, prints).groups[~tested].tolist() == before.tolist()
