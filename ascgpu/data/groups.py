@@ -12,7 +12,7 @@ import numpy as np
 from ascgpu.core.errors import UserError, listing
 from ascgpu.data import copies, splits
 from ascgpu.data.corpus import Clip, Corpus, classes_of, clean
-from ascgpu.data.evidence import NEARLY_ALL
+from ascgpu.data.evidence import NEARLY_ALL, folders_of
 from ascgpu.data.inference import Recordings, infer
 from ascgpu.data.links import components, members_by_key, pairs_by_key, pairs_of
 from ascgpu.data.splits import Fold
@@ -185,6 +185,11 @@ def _split_training(
         )
     elif unnamed:
         notes.append(f"{unnamed} files show no group, and were grouped by their names and sounds.")
+    if not is_named and any(all(folders_of(clip)) for clip in clips):
+        notes.append(
+            "The subfolders were not all taken for recordings: they hold only some files, or "
+            "seem to cut across recordings. If they are recordings, use data.group_level."
+        )
     if is_cut:
         sources.append("the files that were cut")
     if copy_count := len(clips) - len(np.unique(originals)):

@@ -129,7 +129,7 @@ def _guess(
     labels, stems = [file.label for file in files], evidence.stem_words(files)
     classes = members_by_key(labels)
     paths = [
-        tuple((0, folder) for folder in evidence.folders_of(file)[0]) + stem
+        tuple((neighbours.FOLDER, folder) for folder in evidence.folders_of(file)[0]) + stem
         for file, stem in zip(files, stems, strict=True)
     ]
     names = neighbours.best_reading(stems, paths, classes, sounds)
@@ -140,9 +140,14 @@ def _guess(
         unknown = pairs[known[pairs[:, 0]] != known[pairs[:, 1]]]
         return neighbours.much_closer(sounds, unknown, by_chance)
 
-    starts = neighbours.series(names, classes, known)
+    starts = neighbours.series(names, classes, sounds, known)
     series = pairs_by_key(s and (s, label) for s, label in zip(starts, labels, strict=True))
-    units = components(len(files), pairs_of(known), pairs_by_key(starts))
+    is_borne_out = sound_alike(series)
+    # Random names, such as hashes, start alike by chance, and go on in all sorts of ways.
+    shapes = [[digits > 0 for digits, _ in name] for name in names]
+    are_random = 2 * sum(shapes[one] == shapes[other] for one, other in series) < len(series)
+    in_series = pairs_by_key(starts) if is_borne_out or not are_random else NO_PAIRS
+    units = components(len(files), pairs_of(known), in_series)
     # Where the order of names shows in the sound, so do the ends of recordings, however few. Where
     # it does not, a cut costs little, and more runs give steadier folds.
     fewest = min(3, folds) if sound_alike(neighbours.name_neighbours(classes, names)) else 2 * folds
@@ -150,4 +155,4 @@ def _guess(
     if links := _twin_links(classes, sounds, units, run_numbers, folds):
         units = components(len(files), pairs_of(units), *links)
         run_numbers = runs(names, labels, sounds, known, units, 2 * folds)
-    return series if sound_alike(series) else NO_PAIRS, pairs_of(run_numbers)
+    return series if is_borne_out else NO_PAIRS, pairs_of(run_numbers)

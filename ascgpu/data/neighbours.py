@@ -14,6 +14,7 @@ from ascgpu.data.links import NO_PAIRS
 Word = tuple[int, str]  # (digits, text) for a number and (0, text) for letters, so 9 precedes 10
 Name = tuple[Word, ...]
 
+FOLDER = -1  # in place of the digits. Such a word orders files, but starts no series.
 _WORD = re.compile(r"(\d+)|([^\W\d_]+)")
 _MUCH_CLOSER = 0.75  # a ratio of distances that chance seldom gives
 _FEWEST_PAIRS = 8  # to judge by
@@ -100,14 +101,24 @@ def _branches(members: list[int], names: list[Name], depth: int) -> list[list[in
     return [list(branch) for _, branch in groupby(longer, lambda index: names[index][depth])]
 
 
-def series(names: list[Name], classes: list[np.ndarray], units: np.ndarray) -> list[Name | None]:
+def _is_a_collection(branch: np.ndarray, members: np.ndarray, sounds: np.ndarray) -> bool:
+    """Whether a class's sorted `branch`, such as `zoom 1…90`, is one recording after another."""
+    within = random_pairs([branch])
+    return much_closer(sounds, _successive([branch]), within) and not much_closer(
+        sounds, within, random_pairs([members]), beyond_chance=False
+    )
+
+
+def series(
+    names: list[Name], classes: list[np.ndarray], sounds: np.ndarray, units: np.ndarray
+) -> list[Name | None]:
     """The start of its name that each file shares with the rest of its series, such as `rec 7`.
 
     A start that most of a class has, such as `clip`, tells nothing. `units` [N] numbers the files
-    that are already tied together, which would all come along with a series.
+    that are already tied together, which count as one.
     """
     starts: list[Name | None] = [None] * len(names)
-    several: set[Name] = set()
+    shared_starts: set[Name] = set()
     for members in classes:
         total = len(np.unique(units[members]))
         pending = [(in_name_order(members, names).tolist(), 0)]
@@ -115,22 +126,26 @@ def series(names: list[Name], classes: list[np.ndarray], units: np.ndarray) -> l
             files, depth = pending.pop()
             branches = _branches(files, names, depth)
             sizes = [len(set(units[branch].tolist())) for branch in branches]
+            # One of `rec 1` and `rec 2` may well be most of a class.
             numbered = sum(
                 size > 1 and names[branch[0]][depth][0] > 0
                 for branch, size in zip(branches, sizes, strict=True)
             )
             for branch, size in zip(branches, sizes, strict=True):
                 start = names[branch[0]][: depth + 1]
-                has_peers = numbered > 1 and start[-1][0] > 0 and size < total
-                if size > max(1, total / 4) and (
-                    (size > 2 * total / 3 and not has_peers) or _has_parts(branch, names, depth + 1)
-                ):
+                is_too_wide = size > max(1, total / 4) and (
+                    size == total
+                    or (size > 2 * total / 3 and not (numbered > 1 and start[-1][0] > 0))
+                    or _has_parts(branch, names, depth + 1)
+                    or _is_a_collection(np.array(branch), members, sounds)
+                )
+                if is_too_wide or start[-1][0] == FOLDER:
                     pending.append((branch, depth + 1))
                 elif len(branch) > 1 or len(names[branch[0]]) > len(start):
-                    several.update([start] * (size > 1))
+                    shared_starts.update([start] * (size > 1))
                     for index in branch:
                         starts[index] = start
-    return [start if start in several else None for start in starts]
+    return [start if start in shared_starts else None for start in starts]
 
 
 def _has_parts(files: list[int], names: list[Name], depth: int) -> bool:

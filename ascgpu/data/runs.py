@@ -29,7 +29,7 @@ def _step(one: Name, other: Name) -> float:
     before, after = next(
         (pair for pair in zip(one, other, strict=False) if len({*pair}) > 1), _SAME
     )
-    return abs(float(after[1]) - float(before[1])) if before[0] and after[0] else math.inf
+    return abs(float(after[1]) - float(before[1])) if min(before[0], after[0]) > 0 else math.inf
 
 
 def _emphases(names: list[Name], sounds: np.ndarray) -> np.ndarray:
