@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ascgpu.audio.arrays import Origin, Samples
 from ascgpu.core.errors import UserError
 from ascgpu.data.corpus import Clip, Corpus, clean, without_repeats
@@ -31,7 +29,7 @@ def texts_of(name: str, values: Iterable[Any], count: int) -> list[str]:
     """A column of `count` labels, groups or folds, as text."""
     if isinstance(values, str):
         raise UserError(f"{name} must be a list with an entry for each recording, not one text.")
-    entries = [v.item() if hasattr(v, "item") and np.size(v) == 1 else v for v in values]
+    entries = [v.item() if getattr(v, "ndim", None) == 0 else v for v in values]
     if len(entries) != count:
         raise UserError(f"There are {count} recordings but {len(entries)} {name}.")
     for place, entry in enumerate(entries):

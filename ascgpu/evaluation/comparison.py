@@ -41,7 +41,7 @@ def paired(trials: Trials, first: np.ndarray, second: np.ndarray) -> Comparison:
     )
     return Comparison(
         float(shares.sum()),
-        interval(np.nanmean(trials.resampled(change), 1)),
+        interval(np.nanmean(trials.resampled(change), 1), len(shares)),
         float((np.abs(flips) >= abs(shares.sum()) - 1e-9).sum() + 1) / (_FLIPS + 1),
         int((change < 0).sum()),
         int((change > 0).sum()),

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ascgpu.core.errors import listing
 from ascgpu.data import groups
 from ascgpu.data.corpus import Clip, classes_of
 from ascgpu.evaluation.preparation import Prepared
@@ -40,10 +39,6 @@ def assemble(prepared: Prepared, system: System, seed: int) -> Dataset:
             prepared.clips, corpus.grouped_by, prepared.fingerprints, corpus.settings.folds, seed
         )
     task, notes = labelled(prepared, classes, split, seed), [*prepared.notes, *split.notes]
-    if alike := [c for c in classes if sum(c.casefold() == d.casefold() for d in classes) > 1]:
-        notes.append(
-            f"These labels differ only in case, and are separate classes: {listing(alike)}."
-        )
     tiles = {f.name: tile_seconds(task.select(f.train)) for f in (*split.folds, split.final)}
     if lengths := sorted({seconds for seconds in tiles.values() if seconds}):
         inputs = [Tiles(wanted, seconds) for seconds in lengths for wanted in system.inputs]

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ascgpu.report.record import precision_and_f1
+
 _DRAWS = 2000
 
 
@@ -139,18 +141,11 @@ def summary(
     names = [classes[label] for label in present]
     confusion = np.zeros((len(classes), len(classes)), int)
     np.add.at(confusion, (trials.truth, predicted), 1)
-    hits, true_counts, predicted_counts = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+    true_counts = confusion.sum(1)
 
     def interval_over(columns: slice) -> list[float]:
         clips = true_counts[present][columns]
         return _recall_interval(recalls[columns], draws[:, columns], weights[:, columns], clips)
-
-    def by_class(counts: np.ndarray) -> dict[str, float]:
-        """The hits as a share of `counts`, for the classes that occur or were predicted."""
-        shares = 100 * hits / np.maximum(counts, 0.5)
-        return {
-            classes[c]: float(shares[c]) for c in np.flatnonzero(true_counts + predicted_counts)
-        }
 
     return {
         "accuracy": float(recalls.mean()),
@@ -160,8 +155,7 @@ def summary(
             "recall": {name: interval_over(slice(c, c + 1)) for c, name in enumerate(names)},
         },
         "recall": dict(zip(names, recalls.tolist(), strict=True)),
-        "precision": by_class(predicted_counts),
-        "f1": by_class((true_counts + predicted_counts) / 2),
+        **precision_and_f1(confusion, classes),
         "recall_pooled": trials.pooled,
         "confusion": confusion.tolist(),
         "log_loss": log_loss(probabilities, trials.truth),

@@ -13,7 +13,7 @@ from ascgpu.evaluation.dataset import Dataset
 from ascgpu.evaluation.metrics import Trials, log_loss, mean_recall, summary
 from ascgpu.evaluation.preparation import Prepared
 from ascgpu.evaluation.results import Results, ScoredClip
-from ascgpu.report.record import FoldScore, Intervals, Scores, Unshared, precision_and_f1
+from ascgpu.report.record import FoldScore, Intervals, Scores, Unshared
 from ascgpu.runtime import devices
 from ascgpu.runtime.session import current
 from ascgpu.systems.models.calibration import Calibration
@@ -93,7 +93,6 @@ def scores_of(
     figures = summary(
         Trials(truth, folds, task.groups[scored]), predicted, probabilities, task.classes
     )
-    figures |= precision_and_f1(figures["confusion"], task.classes)
     shared = np.concatenate([split.shared[outcome.fold.name] for outcome in outcomes])
     scores = Scores(
         **figures | {"intervals": Intervals(**figures["intervals"])},

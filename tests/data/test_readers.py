@@ -4,8 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from ascgpu.data import groups, splits
-from ascgpu.data.corpus import classes_of
+from ascgpu.data import copies, groups
 from ascgpu.data.dcase import read_dcase
 from ascgpu.data.public import read_esc50, read_urbansound8k
 from tests.helpers import SMALL_GMM, command, outcome, save, tone, tone_folder
@@ -157,12 +156,13 @@ def test_untidy_folders_give_the_tidy_result(train, tmp_path):
 
 
 def folds_of(corpus):
-    clips = groups.by_evidence(corpus).clips
-    labels = np.searchsorted(classes_of(clips), [clip.label for clip in clips])
-    folds = splits.own_folds(clips, labels)
-    numbers = groups.number(clips, [clip.name for clip in clips])
-    straddling = len(splits.straddlers(folds, numbers)) if folds else None
-    return len(clips), labels.max() + 1, len(folds), straddling
+    prints = np.random.default_rng(0).standard_normal((len(corpus), copies.WIDTH), np.float32)
+    prints[:, -2] = 0  # no audio, so no two clips are copies
+    split = groups.settle(corpus.clips, corpus.grouped_by, prints, None, 0)
+    if split.summary["folds"] != "own":
+        return len(corpus), len(corpus.classes), 0, None
+    straddling = len(split.summary["straddling_groups"])
+    return len(corpus), len(corpus.classes), len(split.folds), straddling
 
 
 @pytest.mark.real

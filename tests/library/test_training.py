@@ -208,6 +208,7 @@ def test_threads_that_predict_leave_the_thread_settings_alone(model, scenes, thr
     for step in threading.Thread.start, threading.Thread.join:
         list(map(step, callers))
     assert answers == [expected] * 3
+    monkeypatch.undo()
     assert torch.get_num_threads() == 3
 
 
