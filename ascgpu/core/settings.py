@@ -7,7 +7,7 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from functools import cache
-from types import GenericAlias, NoneType, UnionType
+from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -77,7 +77,7 @@ def _plain(value: Any) -> Any:
 def _adapter(hint: Any) -> TypeAdapter[Any]:
     # In a tuple, because pydantic takes no config for a bare dataclass.
     config = ConfigDict(strict=True, allow_inf_nan=False)
-    return TypeAdapter(GenericAlias(tuple, hint), config=config)
+    return TypeAdapter(tuple[hint], config=config)
 
 
 def checked(name: str, value: Any, hint: Any) -> Any:
@@ -111,7 +111,8 @@ class Settings:
     """Frozen settings that are checked when they are made."""
 
     def __post_init__(self) -> None:
-        for name, hint in _hints(type(self)).items():
+        kind: type = type(self)
+        for name, hint in _hints(kind).items():
             object.__setattr__(self, name, checked(name, getattr(self, name), hint))
 
 

@@ -62,8 +62,8 @@ class Packer:
             return {"tensor": name} | ({"parameter": True} if type(value) is nn.Parameter else {})
         if isinstance(value, nn.Module):
             return self._module(value)
-        if getattr(nn.functional, getattr(value, "__name__", ""), None) is value:
-            return {"torch_function": value.__name__}
+        if getattr(nn.functional, name := getattr(value, "__name__", ""), None) is value:
+            return {"torch_function": name}
         raise UserError(
             f"Cannot save a {type(value).__name__}: use tensors, torch modules, numbers and text."
         )

@@ -33,7 +33,7 @@ class Survey:
 def _few_and_spread(marked: np.ndarray, labels: np.ndarray) -> bool:
     shares = np.bincount(labels, marked) / np.bincount(labels)
     most = round(shares.max(), 9)
-    return most <= _FEW or (most <= _FEW_IF_EVEN and np.ptp(shares) <= _EVEN)
+    return bool(most <= _FEW or (most <= _FEW_IF_EVEN and np.ptp(shares) <= _EVEN))
 
 
 def _audio_source(

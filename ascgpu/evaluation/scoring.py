@@ -94,8 +94,9 @@ def scores_of(
         Trials(truth, folds, task.groups[scored]), predicted, probabilities, task.classes
     )
     shared = np.concatenate([split.shared[outcome.fold.name] for outcome in outcomes])
+    figures["intervals"] = Intervals(**figures["intervals"])
     scores = Scores(
-        **figures | {"intervals": Intervals(**figures["intervals"])},
+        **figures,
         parts=_parts(outcomes),
         by=_by_tag(dataset, outcomes, predicted, probabilities),
         worst_mistakes=[

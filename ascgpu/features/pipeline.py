@@ -40,7 +40,7 @@ def _by_format(
     for place, piece in enumerate(batch.pieces):
         if piece.format:
             places[piece.format].append(place)
-    raw = upload(batch.raw, device)[:, None] if places else None
+    raw = upload(batch.raw, device)[:, None]
     for format, members in places.items():
         offsets, lengths = np.array(
             [(batch.pieces[place].offset, batch.pieces[place].frames) for place in members]

@@ -105,16 +105,17 @@ class Training:
         outcomes = [validation.run(f, dataset.tiles[f.name]) for f in dataset.split.folds]
         calibrations = [validation.calibration_for(outcome, outcomes) for outcome in outcomes]
         scores, predictions = scores_of(dataset, outcomes, calibrations)
-        test_fold, classifier, more = dataset.split.final, None, {}
+        test_fold, classifier, test = dataset.split.final, None, None
         if final or len(test_fold.test):
             classifier = self._classifier(validation, outcomes)
-            more["final"] = classifier.model.details
             if len(test_fold.test):
                 outcome = score(classifier.model, dataset.task, test_fold, len(classifier.classes))
-                more["test"], tested = scores_of(dataset, [outcome], [classifier.calibration])
+                test, tested = scores_of(dataset, [outcome], [classifier.calibration])
                 predictions += tested
         results = results_of(self._prepared, dataset, scores, predictions, self.config)
-        results = replace(results, **more)
+        results = replace(
+            results, test=test, final=classifier.model.details if classifier else None
+        )
         return results, replace(classifier, results=results) if classifier and final else None
 
     def forget(self) -> None:

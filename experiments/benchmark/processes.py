@@ -89,7 +89,8 @@ def from_audio(inputs: Inputs) -> Iterator[Row]:
         for index, name in enumerate(names)
     ]
     write_dcase(root, clips)
-    case, peers = f"{count} × {seconds} s, 24-bit stereo", {}
+    case = f"{count} × {seconds} s, 24-bit stereo"
+    peers: dict[str, float | str] = {}
     for name, setting in SYSTEMS.items():
         jobs = ["1:16"] * (name == "baseline")
         row = _beside_sklearn(inputs, "From audio, whole process", [setting], jobs, root)

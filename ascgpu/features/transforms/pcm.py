@@ -46,7 +46,7 @@ def mix(raw: Tensor, format: SampleFormat, weights: Sequence[float]) -> Tensor:
     # NumPy picks channels out of their frames three times as fast as torch does.
     mixed, count = raw.new_empty(len(raw), dtype=torch.float32), min(cores(), 1 + (len(raw) >> 19))
     shares = zip(*(np.array_split(part.numpy(), count) for part in (mixed, raw)), strict=True)
-    each(lambda share: mix_into(*share, format, weights), shares)
+    each(lambda share: mix_into(share[0], share[1], format, weights), shares)
     return mixed
 
 

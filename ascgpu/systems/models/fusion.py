@@ -42,7 +42,7 @@ class FusionModel(Composite):
     offsets: Tensor  # [classes]
 
     def score_parts(self, clips: Clips) -> tuple[Tensor, dict[str, Part]]:
-        parts = {}
+        parts: dict[str, Part] = {}
         for name, member in self.members.items():
             scores, inner = member.score_parts(clips)
             parts |= {f"{name}/{inner_name}": part for inner_name, part in inner.items()}
