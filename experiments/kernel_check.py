@@ -13,7 +13,7 @@ import torch
 from torch.testing import assert_close
 
 from ascgpu.core.frames import Frames
-from ascgpu.solvers.kernels import IMPOSSIBLE
+from ascgpu.solvers.densities import IMPOSSIBLE, EmState
 
 SHAPES = (1, 1), (13, 3), (60, 16), (70, 17), (130, 70)  # values a frame, and components
 
@@ -43,32 +43,82 @@ def check(
 
     statistics = passes.gmm_statistics(frames, shift, linear, bias, counts, active)
     scores = passes.gmm_scores(frames, shift[0], linear, bias)
-    steps = passes.kmeans_step(frames, shift, centres, live, True)
+    shared = passes.gmm_statistics(
+        frames, shift[:1], linear[:1], bias[:1], np.full(4, size), active, torch.float32
+    )
+    steps = torch.cat(
+        [passes.kmeans_step(frames, shift, centres, live, m) for m in (False, True)], 3
+    )
 
     def log2_densities(x: torch.Tensor, mixture: int) -> torch.Tensor:
         return torch.cat([x, x * x], 1) @ linear[mixture].double().T + bias[mixture]
 
-    def close(found: torch.Tensor, expected: torch.Tensor) -> None:
-        assert_close(found, expected, rtol=1e-4, atol=2e-3)
+    def close(actual: torch.Tensor, expected: torch.Tensor) -> None:
+        assert_close(actual, expected, rtol=1e-4, atol=2e-3)
 
-    for p, own in enumerate(frames):
-        x = own.to(device).double() - shift[0]
+    for p, sequence in enumerate(frames):
+        x = sequence.to(device).double() - shift[0]
         likelihoods = [(log2_densities(x, g) * math.log(2)).logsumexp(1).sum() for g in range(4)]
         close(scores[p], torch.stack(likelihoods) / math.log(2))
-        x = own.to(device).double() - shift[p]
-        logs = log2_densities(x, p) * math.log(2)
-        sums = logs.softmax(1).T @ torch.cat([x, x * x, torch.ones_like(x[:, :1])], 1)
-        close(statistics[p, :, :-1], sums * active[p])
-        close(statistics[p, :, -1].sum(), logs.logsumexp(1).sum() / math.log(2) * active[p])
+        for totals, mixture in (shared[p].double(), 0), (statistics[p], p):
+            x = sequence.to(device).double() - shift[mixture]
+            logs = log2_densities(x, mixture) * math.log(2)
+            sums = logs.softmax(1).T @ torch.cat([x, x * x, torch.ones_like(x[:, :1])], 1)
+            close(totals[:, :-1], sums * active[p])
+            close(totals[:, -1].sum(), logs.logsumexp(1).sum() / math.log(2) * active[p])
         for s in range(2):
             squared = (x[:, None] - centres[p, s]).square().sum(2).masked_fill(~live[p, s], 1e30)
             least, nearest = squared.min(1, keepdim=True)
             members = torch.zeros_like(squared).scatter_(1, nearest, 1) * live[p, s]
-            columns = torch.cat([x, torch.ones_like(least), least, least.sqrt()], 1)
-            found, expected = steps[p, s], members.T @ columns
+            ones = torch.ones_like(least)
+            columns = torch.cat([x, ones, least, least.sqrt(), ones], 1)
+            actual, expected = steps[p, s], members.T @ columns
             if s and size > 1:  # round-off may favour either twin
-                found, expected = (torch.cat([t[:1] + t[-1:], t[1:-1]]) for t in (found, expected))
-            assert_close(found, expected, rtol=1e-4, atol=1e-2)
+                actual, expected = (
+                    torch.cat([t[:1] + t[-1:], t[1:-1]]) for t in (actual, expected)
+                )
+            assert_close(actual, expected, rtol=1e-4, atol=1e-2)
+    _check_m_step(passes, width, min(size, 3), device)
+
+
+def _check_m_step(passes: ModuleType, width: int, size: int, device: torch.device) -> None:
+    """Three problems: one goes on, one converges, and one is at rest. Each starves a component."""
+    random = torch.Generator().manual_seed(width)
+
+    def uniform(*shape: int) -> torch.Tensor:
+        return 0.5 + torch.rand(shape, generator=random, dtype=torch.float64).to(device)
+
+    size += 1
+    mass, means, spreads = 9 * uniform(3, size, 1), uniform(3, size, width), uniform(3, size, width)
+    mass[:, -1] = 1e-4
+    lengths, likelihood = torch.tensor([30, 40, 50], device=device), -uniform(3)
+    last = torch.zeros_like(mass)
+    last[:, 0, 0] = likelihood * lengths / math.log(2)
+    totals = torch.cat([mass * means, mass * (spreads + means**2), mass, last], 2)
+    old = EmState(
+        uniform(3, size),
+        uniform(3, size, width),
+        uniform(3, size, width),
+        uniform(3, size, 2 * width).float(),
+        uniform(3, size).float(),
+        likelihood + likelihood.new_tensor([2e-3, 5e-4, 1]),
+        torch.tensor([True, True, False], device=device),
+    )
+    new = passes.gmm_m_step(totals, old, lengths, 0.25, 1e-3)
+
+    assert new.active.tolist() == [True, False, False]
+    assert_close(new.likelihood, likelihood.where(old.active, torch.nan), equal_nan=True)
+    assert not new.weights[:2, -1].any()
+    expected = mass[..., 0] / lengths[:, None], means, spreads + 0.25
+    for actual, updated, resting in zip(new[:3], expected, old[:3], strict=True):
+        assert_close(actual[:2, :-1], updated[:2, :-1])
+        assert torch.equal(actual[2], resting[2])
+    x = uniform(width)
+    logs = torch.distributions.Normal(new.means, new.variances.sqrt()).log_prob(x).sum(2)
+    densities = ((logs + new.weights.log()) / math.log(2)).clamp(min=IMPOSSIBLE)
+    assert_close(
+        new.linear.double() @ torch.cat([x, x * x]) + new.bias, densities, rtol=1e-5, atol=1e-4
+    )
 
 
 def main() -> None:

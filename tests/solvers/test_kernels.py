@@ -32,28 +32,55 @@ def solve():
     return mixtures.log_likelihood(x), history, kmeans.kmeans(x, [2, 3], restarts=2).inertia
 expected = solve()
 for module in gmm, kmeans:
-    module.passes = lambda device: fused
-    module.looks_at = lambda iteration, device: iteration % 8 == 7
+    module.passes = lambda device, dtype: fused
+    module.checks_convergence = lambda iteration, device: iteration % 8 == 7
 fused._WAVE_VALUES = 1  # one launch for each chunk
 torch.testing.assert_close(solve(), expected, rtol=1e-4, atol=1e-4, equal_nan=True)
 """
     python("-c", program, TRITON_INTERPRET="1").ok()
 
 
+def compiled(name, constants, architecture, types):
+    triton = pytest.importorskip("triton")
+    kernel = getattr(import_module("ascgpu.solvers.kernels.programs"), name)
+    options = {key: constants.pop(key) for key in ("num_warps", "num_stages") if key in constants}
+    types = types | dict.fromkeys(["K", "G", "S", "V", "MIXTURES"], "i32")
+    types |= dict.fromkeys(["table", "ranges", "lengths"], "*i64")
+    types |= {"active": "*i1", "old_active": "*i1"} | dict.fromkeys(constants, "constexpr")
+    signature = {argument: types.get(argument, "*fp32") for argument in kernel.arg_names}
+    source = triton.compiler.ASTSource(kernel, signature, constants)
+    target = triton.backends.compiler.GPUTarget("cuda", architecture, 32)
+    return triton.compile(source, target, options)
+
+
 @pytest.mark.parametrize("architecture,shared_kb", [(80, 163), (89, 99), (90, 227)])
 @pytest.mark.parametrize("width,size", [(60, 16), (130, 512)])
-@pytest.mark.parametrize("name", ["score_kernel", "statistics_kernel", "kmeans_kernel"])
-def test_kernels_compile_within_shared_memory(name, width, size, architecture, shared_kb):
-    triton = pytest.importorskip("triton")
-    fused = import_module("ascgpu.solvers.kernels.fused")
-    kernel, constants = getattr(fused, name), fused.blocks(size, width)
-    types = {"table": "*i64", "active": "*i1", "K": "i32", "G": "i32", "S": "i32"}
-    types |= dict.fromkeys(constants, "constexpr")
-    source = triton.compiler.ASTSource(
-        kernel, {n: types.get(n, "*fp32") for n in kernel.arg_names}, constants
-    )
-    target = triton.backends.compiler.GPUTarget("cuda", architecture, 32)
-    assert triton.compile(source, target, fused.LAUNCH).metadata.shared <= shared_kb * 1024
+@pytest.mark.parametrize(
+    "name,stages,flags",
+    [
+        ("score_kernel", 1, {}),
+        ("statistics_kernel", 2, {}),
+        ("kmeans_kernel", 1, {"MEASURE": False}),
+        ("kmeans_kernel", 1, {"MEASURE": True}),
+    ],
+)
+def test_passes_compile_within_shared_memory(
+    name, stages, flags, width, size, architecture, shared_kb
+):
+    pytest.importorskip("triton")
+    constants = import_module("ascgpu.solvers.kernels.fused").blocks(size, width, stages) | flags
+    assert compiled(name, constants, architecture, {}).metadata.shared <= shared_kb * 1024
+
+
+@pytest.mark.parametrize("architecture", [80, 89, 90])
+def test_the_float64_kernels_compile(architecture):
+    pytest.importorskip("triton")
+    parameters = ["weights", "means", "variances", "likelihood"]
+    types = dict.fromkeys(["totals", *parameters, *(f"old_{p}" for p in parameters)], "*fp64")
+    types |= {"regularisation": "fp32", "tolerance": "fp32"}
+    adding = import_module("ascgpu.solvers.kernels.fused").ADDING
+    for name, constants in ("m_step_kernel", {"D": 60, "BD": 128}), ("add_chunks_kernel", adding):
+        assert compiled(name, constants, architecture, types).metadata.shared <= 99 * 1024
 
 
 @pytest.mark.cuda
