@@ -15,7 +15,7 @@ from ascgpu.solvers.kmeans import kmeans
 from ascgpu.solvers.seeding import rough_moments, sample, whole_lanes
 
 _UPDATES_A_SAMPLE = 3
-_STATISTICS_HELD = {"cpu": 1 << 21, "cuda": 1 << 26}  # values, while they are standardised
+_VALUES_HELD = {"cpu": 1 << 21, "cuda": 1 << 26}  # intermediate values at a time
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,18 @@ class Mixtures:
                 totals[:, which] = passes(device, dtype).gmm_scores(frames, shift.to(dtype), *form)
         return totals * LN2 / torch.as_tensor(frames.lengths, device=device)[:, None]
 
+    def log_densities(self, points: Tensor) -> Tensor:
+        """Under the first mixture, the log weighted densities of [N, D]: [N, K] float64."""
+        shift = (self.means[0] * self.weights[0, :, None]).sum(0).double()
+        first = self.weights[:1], self.means[:1] - shift, self.variances[:1]
+        linear, bias = (part[0] * LN2 for part in linear_form(*first, torch.float64))
+        slopes, curvatures = linear.T.chunk(2)
+        logs = []
+        for some in points.split(max(1, _VALUES_HELD[shift.device.type] // len(linear.T))):
+            centred = some.to(shift.device) - shift
+            logs.append(torch.addmm(bias, centred, slopes).addmm_(centred.square_(), curvatures))
+        return torch.cat(logs)
+
     def statistics(self, data: FramesLike) -> tuple[Tensor, Tensor, Tensor]:
         """Under the first mixture, each of N sequences' Σ r, Σ r·u and Σ r·u², u = (x - μ) / σ.
 
@@ -61,7 +73,7 @@ class Mixtures:
         precisions = self.variances[0].to(dtype).reciprocal()
         mass = torch.empty(len(frames), len(means), device=device)
         first, second = (mass.new_empty(len(frames), *means.shape) for _ in range(2))
-        step = max(1, _STATISTICS_HELD[device.type] // linear.numel())
+        step = max(1, _VALUES_HELD[device.type] // linear.numel())
         for start in range(0, len(frames), step):
             block = slice(start, start + step)
             some = Frames(frames.values, frames.starts[block], frames.lengths[block])

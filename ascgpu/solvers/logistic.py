@@ -19,32 +19,33 @@ def fit_fusion(
     scores = scores / scales[:, None, None]
     truth = torch.nn.functional.one_hot(labels, classes).double()
     sizes = truth.sum(0)
-    trials = 1 / (sizes[labels] * (sizes > 0).sum())
+    trial_weights = 1 / (sizes[labels] * (sizes > 0).sum())
     free = torch.cat([torch.ones_like(scales), (sizes > 0).double() * offsets])
 
     def log_posteriors(theta: Tensor) -> Tensor:
         return (torch.tensordot(theta[:systems], scores, 1) + theta[systems:]).log_softmax(1)
 
     def loss(theta: Tensor) -> Tensor:
-        return 0.5 * ridge * theta @ theta - trials @ (log_posteriors(theta) * truth).sum(1)
+        return 0.5 * ridge * theta @ theta - trial_weights @ (log_posteriors(theta) * truth).sum(1)
 
     theta = torch.zeros_like(free)
     for _ in range(100):
         posteriors = log_posteriors(theta).exp()
-        errors, weighted = trials[:, None] * (posteriors - truth), trials[:, None] * posteriors
+        weighted = trial_weights[:, None] * posteriors
+        errors = weighted - trial_weights[:, None] * truth
         gradient = torch.cat([(scores * errors).sum((1, 2)), errors.sum(0)]) * free + ridge * theta
-        about = scores - (scores * posteriors).sum(2, keepdim=True)
-        cross = (about * weighted).sum(1)  # [S, C]
-        top = torch.cat([(about * weighted).flatten(1) @ about.flatten(1).T, cross], 1)
+        deviations = scores - (scores * posteriors).sum(2, keepdim=True)
+        cross = (deviations * weighted).sum(1)  # [S, C]
+        top = torch.cat([(deviations * weighted).flatten(1) @ deviations.flatten(1).T, cross], 1)
         bottom = torch.cat([cross.T, weighted.sum(0).diag() - weighted.T @ posteriors], 1)
         hessian = torch.cat([top, bottom]) * free * free[:, None]
         hessian.diagonal().add_(max(ridge, 1e-12))
         step = torch.linalg.solve(hessian, gradient)
         if gradient @ step < 1e-14:
             break
-        before = loss(theta)
+        last_loss = loss(theta)
         for _ in range(40):
-            if loss(theta - step) <= before:
+            if loss(theta - step) <= last_loss:
                 break
             step /= 2
         theta = theta - step

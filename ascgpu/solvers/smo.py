@@ -89,6 +89,7 @@ def _step_(table: Tensor, problems: _Problems, signs: Tensor, work: Sequence[Ten
     falling.scatter_(1, pair, gradient.masked_fill_(new <= lowest, torch.inf))
 
 
+@torch.inference_mode()  # most calls are tiny, and this spares each some bookkeeping
 def optimise(
     table: Tensor, starts: Tensor, blocks: Tensor, bounds: Tensor, tolerance: float, most_steps: int
 ) -> Solution:

@@ -60,10 +60,15 @@ class Machines:
         return torch.cat(decisions, 2)
 
 
+def wins(decision: Tensor) -> Tensor:
+    """How many pairs each class wins of [..., classes, classes]. Ties go to the higher index."""
+    lower = decision.new_ones(decision.shape[-2:], dtype=torch.bool).tril(-1)
+    return torch.where(lower, decision >= 0, decision > 0).sum(-1)
+
+
 def votes(decision: Tensor) -> Tensor:
     """LIBSVM's label for [..., classes, classes] decision values. Ties go to the lower index."""
-    lower = torch.ones_like(decision[(0,) * (decision.ndim - 2)], dtype=torch.bool).tril(-1)
-    return torch.where(lower, decision >= 0, decision > 0).sum(-1).argmax(-1)
+    return wins(decision).argmax(-1)
 
 
 class _Layout:
@@ -110,12 +115,13 @@ def fit_svm(
     subsets: np.ndarray | None = None,
     tolerance: float = 1e-3,
     iterations: int | None = None,
+    warning: type[Warning] = ConvergenceWarning,
 ) -> Machines:
     """Fit [N, D] points with labels 0, 1, … for every γ, C and row of `subsets` [F, N].
 
     A subset holds booleans, or each point's factor on C. A machine gets at most `iterations`: by
     default 100 for each point of the two largest classes, and at least 10,000. If that is too few,
-    a `ConvergenceWarning` says so, and the result's `converged` is false.
+    a `warning` says so, and the result's `converged` is false.
     """
     x, device = x.detach().float(), x.device
     y = labels.cpu().numpy() if isinstance(labels, Tensor) else labels
@@ -154,12 +160,12 @@ def fit_svm(
             violations.append(solution.violation)
             steps = max(steps, solution.steps)
 
-    converged = _report(torch.cat(violations), tolerance, iterations)
+    converged = _check_convergence(torch.cat(violations), tolerance, iterations, warning)
     classes, dual = tuple(sizes.tolist()), dual[..., filled, :]
     return Machines(points, shift, classes, tuple(gammas), dual, bias - bias.mT, converged, steps)
 
 
-def _report(violations: Tensor, tolerance: float, iterations: int) -> bool:
+def _check_convergence(violations: Tensor, tolerance: float, iterations: int, warning: type[Warning]) -> bool:
     """Whether all machines converged. If not, warn."""
     unconverged = int((~(violations < tolerance)).sum())
     if unconverged:
@@ -167,7 +173,7 @@ def _report(violations: Tensor, tolerance: float, iterations: int) -> bool:
             f"{unconverged} of {len(violations)} two-class SVMs did not converge in {iterations} "
             f"iterations (off by up to {violations.max():.2g}; the tolerance is {tolerance:g}). "
             "Standardise the values, lower C, or allow more iterations.",
-            ConvergenceWarning,
+            warning,
             stacklevel=3,
         )
     return not unconverged
