@@ -29,6 +29,7 @@ EM_SHAPES = [
     (87_000, 60, 512),
 ]
 COUNTS = range(2, 11)
+_WARM_UP_FRAMES = 1000
 
 
 def _sklearn_em(x: Tensor, means: Tensor, iterations: int) -> None:
@@ -36,7 +37,7 @@ def _sklearn_em(x: Tensor, means: Tensor, iterations: int) -> None:
     from sklearn.mixture import GaussianMixture
 
     data, start, ones = (
-        own if x.is_cuda else own.numpy() for own in (x, means, torch.ones_like(means))
+        part if x.is_cuda else part.numpy() for part in (x, means, torch.ones_like(means))
     )
     given = {"means_init": start, "precisions_init": ones, "weights_init": ones[:, 0] / len(means)}
     with sklearn.config_context(array_api_dispatch=x.is_cuda, assume_finite=True):
@@ -93,6 +94,7 @@ def _em_row(inputs: Inputs, problems: list[Tensor], count: int, case: str) -> Ro
     more = int(np.clip(2e10 * inputs.scale / products, 3, 40))
 
     def update_time(fit: Callable[[int], Any]) -> float:
+        fit(1)  # imports and compilation are not charged
         long, short = (inputs.time(partial(fit, n), 1.0) for n in (1 + more, 1))
         return max(long - short, 1e-9) / more
 
@@ -101,7 +103,7 @@ def _em_row(inputs: Inputs, problems: list[Tensor], count: int, case: str) -> Ro
 
     def one_by_one(fit: Callable[..., Any]) -> float:
         return update_time(
-            lambda n: [fit(x, own, n) for x, own in zip(problems, means, strict=True)]
+            lambda n: [fit(x, first, n) for x, first in zip(problems, means, strict=True)]
         )
 
     peers = {"scikit-learn": _sklearn_em, "torchgmm": _torchgmm_em}
@@ -124,25 +126,25 @@ def em(inputs: Inputs) -> Iterator[Row]:
         yield _em_row(inputs, [x], count, f"{len(x):,} × {width}, {count} components")
 
 
-def _sklearn_kmeans(x: Tensor, k: int, restarts: int, indices: bool) -> Tensor:
+def _sklearn_kmeans(x: Tensor, k: int, restarts: int, indices: bool, mini: bool = False) -> Tensor:
     from sklearn import cluster, metrics
 
-    found = cluster.KMeans(k, n_init=restarts, max_iter=100, random_state=0).fit(x.numpy())
+    kind = cluster.MiniBatchKMeans if mini else cluster.KMeans
+    model = kind(k, n_init=restarts, max_iter=100, random_state=0).fit(x.numpy())
     if indices:
-        metrics.calinski_harabasz_score(x.numpy(), found.labels_)
-        metrics.davies_bouldin_score(x.numpy(), found.labels_)
-    return torch.from_numpy(found.cluster_centers_)
+        metrics.calinski_harabasz_score(x.numpy(), model.labels_)
+        metrics.davies_bouldin_score(x.numpy(), model.labels_)
+    return torch.from_numpy(model.cluster_centers_)
 
 
-def _faiss_kmeans(x: Tensor, k: int, restarts: int, indices: bool) -> Tensor:
-    """On all frames. It has no indices, and is not charged for them."""
+def _faiss_kmeans(x: Tensor, k: int, restarts: int, indices: bool, sample: bool = False) -> Tensor:
+    """It has no indices, and is not charged for them. By default it takes 256 frames a centre."""
     import faiss
 
-    found = faiss.Kmeans(
-        x.shape[1], k, nredo=restarts, max_points_per_centroid=len(x), min_points_per_centroid=1
-    )
-    found.train(x.numpy())
-    return torch.from_numpy(found.centroids)
+    limits = {} if sample else {"max_points_per_centroid": len(x)}
+    model = faiss.Kmeans(x.shape[1], k, nredo=restarts, min_points_per_centroid=1, **limits)
+    model.train(x.numpy())
+    return torch.from_numpy(model.centroids)
 
 
 def _flash_kmeans(x: Tensor, k: int, restarts: int, indices: bool) -> Tensor:
@@ -156,59 +158,80 @@ def _flash_kmeans(x: Tensor, k: int, restarts: int, indices: bool) -> Tensor:
     return min(tries, key=lambda centres: float(nearest(x, centres)[1].sum()))
 
 
+def _kmeans_peers(device: torch.device, sampling: bool) -> dict[str, Callable[..., Tensor]]:
+    if device.type == "cuda":
+        return {"flash-kmeans": _flash_kmeans}
+    if not sampling:
+        return {"scikit-learn": _sklearn_kmeans, "faiss": _faiss_kmeans}
+    return {
+        "MiniBatchKMeans": partial(_sklearn_kmeans, mini=True),
+        "faiss's default": partial(_faiss_kmeans, sample=True),
+    }
+
+
 def _kmeans_row(
-    inputs: Inputs, problems: list[Tensor], counts: range, restarts: int, case: str
+    inputs: Inputs,
+    problems: list[Tensor],
+    counts: range,
+    restarts: int,
+    case: str,
+    sampling: bool = False,
 ) -> Row:
-    frames, search, inertia = Frames.of(problems), len(counts) > 1, {}
+    """Against the peers that use all frames or, with `sampling`, those that may sample as we do."""
+    frames, is_search = Frames.of(problems), len(counts) > 1
+    cases = list(product(problems, counts))
+    inertia: dict[str, np.ndarray] = {}
 
     def ours() -> None:
-        found = kmeans(frames, counts, restarts=restarts)
-        inertia["ours"] = found.inertia.flatten().cpu().numpy()
-        if search:
-            calinski_harabasz(found), davies_bouldin(found)
+        clustering = kmeans(frames, counts, restarts=restarts)
+        inertia["ours"] = clustering.inertia.flatten().cpu().numpy()
+        if is_search:
+            calinski_harabasz(clustering), davies_bouldin(clustering)
 
-    def peer(name: str, fit: Callable[..., Tensor]) -> float:
-        cases = list(product(problems, counts))
-        found: dict[int, Tensor] = {}
+    def time_peer(name: str, fit: Callable[..., Tensor]) -> float:
+        # Imports and compilation are not charged. A GPU's peer may compile for every shape.
+        for x, k in cases:
+            fit(x if x.is_cuda else x[: max(_WARM_UP_FRAMES, 2 * k)], k, 1, is_search)
+        centres: dict[int, Tensor] = {}
         seconds = inputs.time(
-            lambda: found.update(enumerate(fit(x, k, restarts, search) for x, k in cases))
+            lambda: centres.update(enumerate(fit(x, k, restarts, is_search) for x, k in cases))
         )
         inertia[name] = np.array(
-            [float(nearest(x, found[n])[1].double().sum()) for n, (x, _) in enumerate(cases)]
+            [float(nearest(x, centres[n])[1].double().sum()) for n, (x, _) in enumerate(cases)]
         )
         return seconds
 
-    on_cpu = {"scikit-learn": _sklearn_kmeans, "faiss": _faiss_kmeans}
-    peers = on_cpu if inputs.device.type == "cpu" else {"flash-kmeans": _flash_kmeans}
-    task = "k = 2…10, 5 restarts, CH and DB" if search else "One k-means fit"
+    task = "k = 2…10, 5 restarts, CH and DB" if is_search else "One k-means fit"
     memory, seconds = extra_memory(ours, inputs.device), inputs.time(ours)
-    row = Row(
-        task,
-        case,
-        seconds,
-        each_peer({n: partial(peer, n, fit) for n, fit in peers.items()}),
-        memory,
+    peers = _kmeans_peers(inputs.device, sampling)
+    timed = each_peer({name: partial(time_peer, name, fit) for name, fit in peers.items()})
+    gaps = ", ".join(
+        f"{100 * (inertia['ours'] / inertia[name] - 1).max():+.2f}% against {name}"
+        for name in peers
+        if name in inertia
     )
-    if row.fastest:
-        row.quality = (
-            f"inertia {100 * (inertia['ours'] / inertia[row.fastest[0]] - 1).max():+.2f}% at worst"
-        )
-    return row
+    note = "all sample" if sampling else "our restarts run on a sample, theirs on all frames"
+    quality = f"{note}; our inertia at worst {gaps}" if gaps else ""
+    task += ", against peers that sample" if sampling else ""
+    return Row(task, case, seconds, timed, memory, quality=quality)
 
 
 def search(inputs: Inputs) -> Iterator[Row]:
     if inputs.device.type == "cuda":
         yield _kmeans_row(inputs, inputs.fold, COUNTS, 5, f"a fold ({inputs.origin})")
         return
-    for frames, width in (87_000, 60), (8_700, 60), (870_000, 60), (87_000, 13), (87_000, 128):
+    shapes = (87_000, 60), (8_700, 60), (870_000, 60), (87_000, 13), (87_000, 128)
+    for sampling, (frames, width) in product((False, True), shapes):
         x = inputs.frames(inputs.scaled(frames, 50), width)
-        yield _kmeans_row(inputs, [x], COUNTS, 5, f"{len(x):,} × {width}")
+        yield _kmeans_row(inputs, [x], COUNTS, 5, f"{len(x):,} × {width}", sampling)
 
 
 def one_kmeans(inputs: Inputs) -> Iterator[Row]:
-    for frames, width, k in EM_SHAPES:
+    for sampling, (frames, width, k) in product((False, True), EM_SHAPES):
         x = inputs.frames(inputs.scaled(frames, 2 * k), width)
-        yield _kmeans_row(inputs, [x], range(k, k + 1), 1, f"{len(x):,} × {width}, k = {k}")
+        yield _kmeans_row(
+            inputs, [x], range(k, k + 1), 1, f"{len(x):,} × {width}, k = {k}", sampling
+        )
 
 
 def _svm_row(inputs: Inputs, x: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> Row:
@@ -216,24 +239,30 @@ def _svm_row(inputs: Inputs, x: np.ndarray, labels: np.ndarray, folds: np.ndarra
 
     subsets = np.array([folds != fold for fold in np.unique(folds)])
     costs, gammas = Svm().costs, [gamma / x.shape[1] for gamma in Svm().gammas]
-    found = {}
+    predictions = {}
 
     def ours() -> None:
         points = torch.from_numpy(x)
         grid = fit_svm(points, labels, costs, gammas, subsets)
-        scored = [grid.decision(points[~own], f, votes) for f, own in enumerate(subsets)]
-        found["ours"] = np.concatenate([own.flatten() for own in scored])
+        scored = [grid.decision(points[~train], f, votes) for f, train in enumerate(subsets)]
+        predictions["ours"] = np.concatenate([fold.flatten() for fold in scored])
 
-    def svc() -> None:
+    def time_svc() -> float:
         from sklearn.svm import SVC
 
-        def one(own: np.ndarray, gamma: float, cost: float) -> np.ndarray:
+        def one(train: np.ndarray, gamma: float, cost: float) -> np.ndarray:
             return (
-                SVC(C=cost, gamma=gamma, cache_size=1000).fit(x[own], labels[own]).predict(x[~own])
+                SVC(C=cost, gamma=gamma, cache_size=1000)
+                .fit(x[train], labels[train])
+                .predict(x[~train])
             )
 
-        jobs = (delayed(one)(*case) for case in product(subsets, gammas, costs))
-        found["SVC"] = np.concatenate(Parallel(-1, prefer="threads")(jobs))
+        def grid() -> None:
+            jobs = (delayed(one)(*case) for case in product(subsets, gammas, costs))
+            predictions["SVC"] = np.concatenate(Parallel(-1, prefer="threads")(jobs))
+
+        one(subsets[0], gammas[0], costs[0])  # warms it up
+        return inputs.time(grid)
 
     case = (
         f"{len(x):,} × {x.shape[1]}, {labels.max() + 1} classes, {len(subsets)} folds × 9 settings"
@@ -243,11 +272,13 @@ def _svm_row(inputs: Inputs, x: np.ndarray, labels: np.ndarray, folds: np.ndarra
         "SVM grid search with scoring",
         case,
         seconds,
-        each_peer({"SVC": lambda: inputs.time(svc)}),
+        each_peer({"SVC": time_svc}),
         memory,
     )
     if row.fastest:
-        row.quality = f"{100 * np.mean(found['ours'] == found['SVC']):.2f}% of labels equal"
+        row.quality = (
+            f"{100 * np.mean(predictions['ours'] == predictions['SVC']):.2f}% of labels equal"
+        )
     return row
 
 
