@@ -165,7 +165,9 @@ def fit_svm(
     return Machines(points, shift, classes, tuple(gammas), dual, bias - bias.mT, converged, steps)
 
 
-def _check_convergence(violations: Tensor, tolerance: float, iterations: int, warning: type[Warning]) -> bool:
+def _check_convergence(
+    violations: Tensor, tolerance: float, iterations: int, warning: type[Warning]
+) -> bool:
     """Whether all machines converged. If not, warn."""
     unconverged = int((~(violations < tolerance)).sum())
     if unconverged:
