@@ -19,9 +19,14 @@ SHAPES = (1, 1), (13, 3), (60, 16), (70, 17), (130, 70)  # values a frame, and c
 
 
 def check(
-    passes: ModuleType, width: int, size: int, device: torch.device, host: bool = False
+    passes: ModuleType,
+    width: int,
+    size: int,
+    device: torch.device,
+    host: bool = False,
+    longest: int = 1100,
 ) -> None:
-    """With `host`, the frames stay on the CPU and are streamed."""
+    """With `host`, the frames stay on the CPU and are streamed. `longest` is at most 1290."""
     random = torch.Generator().manual_seed(width)
 
     def normal(*shape: int) -> torch.Tensor:
@@ -29,7 +34,7 @@ def check(
 
     values = normal(1400, width) + 3
     values[1300:1333] = torch.nan  # in no sequence, so it must never be read
-    lengths = np.array([1100 if size < 70 else 130, 1, 67, 50])
+    lengths = np.array([longest, 1, 37, 20])
     frames = Frames(values.cpu() if host else values, np.array([5, 1299, 1333, 0]), lengths)
     shift, counts = normal(4, width) + 3, np.array([size, size, max(1, size - 2), size])
     used = torch.as_tensor(np.arange(size) < counts[:, None], device=device)
@@ -127,8 +132,11 @@ def main() -> None:
     device = torch.empty(0, device=parser.parse_args().device).device
     torch.use_deterministic_algorithms(device.type == "cpu")  # fills new buffers with NaN
     fused = import_module("ascgpu.solvers.kernels.fused")
+    longest = 1100
+    if device.type == "cpu":  # the interpreter is slow, so a sequence spans two chunks sooner
+        vars(fused)["CHUNK"], longest = 80, 90
     for width, size in SHAPES:
-        check(fused, width, size, device)
+        check(fused, width, size, device, longest=longest)
         print(f"Triton kernels agree with float64 at {width} values and {size} components")
 
 

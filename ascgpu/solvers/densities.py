@@ -12,8 +12,9 @@ from torch import Tensor
 LN2 = math.log(2)
 IMPOSSIBLE = -1e30  # the log-weight of an unused component; -inf would make NaN of a difference
 STARVED = 1e-3  # a component with less than this share of one frame is dropped
-# Expanding (z - μ)² / σ² loses about 1e-6 · μ² / σ² in float32. This is the largest such ratio.
-FLOAT32_REACH = 1e4
+# Expanding (z - μ)² / σ² loses about 1e-6 · μ² / σ² in float32, and 1e-14 · μ² / σ² in float64.
+# These are the largest such ratios that each is trusted with.
+FLOAT32_REACH, FLOAT64_REACH = 1e4, 1e11
 
 
 class EmState(NamedTuple):

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from ascgpu.core.frames import Frames, FramesLike
-from ascgpu.solvers.densities import FLOAT32_REACH, LN2, EmState, linear_form, reach
-from ascgpu.solvers.kernels import checks_convergence, passes
+from ascgpu.solvers import exact
+from ascgpu.solvers.densities import FLOAT32_REACH, FLOAT64_REACH, LN2, EmState, linear_form, reach
+from ascgpu.solvers.kernels import checks_convergence, passes, tiled
 from ascgpu.solvers.kmeans import kmeans
 from ascgpu.solvers.seeding import rough_moments, sample, whole_lanes
 
@@ -29,35 +30,51 @@ class Mixtures:
     def select(self, which: slice | Tensor) -> "Mixtures":
         return Mixtures(self.weights[which], self.means[which], self.variances[which])
 
-    def _centred(self, frames: Frames) -> tuple[Tensor, Tensor, Tensor]:
-        """A shift [D] for all mixtures, their means about it, and which need float64 [P]."""
-        if frames.width != self.means.shape[2]:
-            raise ValueError(f"expected {self.means.shape[2]} values a frame, got {frames.width}")
+    def _centred(self, width: int) -> tuple[Tensor, Tensor, Tensor]:
+        """A shift [D] for all mixtures, their means about it, and their `reach` [P] on the host."""
+        if width != self.means.shape[2]:
+            raise ValueError(f"expected {self.means.shape[2]} values a frame, got {width}")
         shift = (self.means * self.weights[..., None]).sum(1).mean(0).float()
         means = self.means.double() - shift
-        return shift, means, reach(self.weights, means, self.variances).cpu() > FLOAT32_REACH
+        return shift, means, reach(self.weights, means, self.variances).cpu()
+
+    def _exact_statistics(self, frames: Frames) -> Tensor:
+        """Of all sequences, under the only mixture."""
+        counts = np.full(len(frames), self.means.shape[1])
+        return exact.statistics(frames, self.weights, self.means, self.variances, counts)
 
     def log_likelihood(self, data: FramesLike) -> Tensor:
         """Each of N sequences' mean log-likelihood a frame, under each mixture: [N, P]."""
         frames, device = Frames.of(data), self.means.device
-        shift, means, narrow = self._centred(frames)
+        shift, means, reaches = self._centred(frames.width)
         totals = means.new_empty(len(frames), len(means))
-        for dtype, which in (torch.float32, ~narrow), (torch.float64, narrow):
+        wide, narrowest = reaches <= FLOAT32_REACH, reaches > FLOAT64_REACH
+        for dtype, which in (torch.float32, wide), (torch.float64, ~wide & ~narrowest):
             if which.any():
                 form = linear_form(self.weights[which], means[which], self.variances[which], dtype)
                 totals[:, which] = passes(device, dtype).gmm_scores(frames, shift.to(dtype), *form)
+        for index in np.flatnonzero(narrowest.numpy()):
+            mixture = self.select(slice(index, index + 1))
+            totals[:, index] = mixture._exact_statistics(frames)[:, 0, -1]
         return totals * LN2 / torch.as_tensor(frames.lengths, device=device)[:, None]
 
     def log_densities(self, points: Tensor) -> Tensor:
         """Under the first mixture, the log weighted densities of [N, D]: [N, K] float64."""
-        shift = (self.means[0] * self.weights[0, :, None]).sum(0).double()
-        first = self.weights[:1], self.means[:1] - shift, self.variances[:1]
-        linear, bias = (part[0] * LN2 for part in linear_form(*first, torch.float64))
-        slopes, curvatures = linear.T.chunk(2)
+        first = self.select(slice(1))
+        shift, means, reaches = first._centred(points.shape[1])
+        narrowest = reaches[0] > FLOAT64_REACH
+        linear, bias = linear_form(first.weights, means, first.variances, torch.float64)
+        (slopes, curvatures), offsets = (linear[0].T * LN2).chunk(2), bias[0] * LN2
+        values_a_row = 2 * (means.numel() if narrowest else sum(means.shape))
         logs = []
-        for some in points.split(max(1, _VALUES_HELD[shift.device.type] // len(linear.T))):
-            centred = some.to(shift.device) - shift
-            logs.append(torch.addmm(bias, centred, slopes).addmm_(centred.square_(), curvatures))
+        for some in points.split(max(1, _VALUES_HELD[shift.device.type] // values_a_row)):
+            centred = some.to(shift.device) - shift[None].double()
+            if narrowest:
+                squares = (centred - means[0, :, None]).square_()
+                logs.append(exact.log_densities(squares, first.weights[0], first.variances[0]).T)
+            else:
+                linear_part = torch.addmm(offsets, centred, slopes)
+                logs.append(linear_part.addmm_(centred.square_(), curvatures))
         return torch.cat(logs)
 
     def statistics(self, data: FramesLike) -> tuple[Tensor, Tensor, Tensor]:
@@ -65,27 +82,34 @@ class Mixtures:
 
         Shapes: [N, K], [N, K, D] and [N, K, D].
         """
-        frames, device = Frames.of(data), self.means.device
-        shift, means, narrow = self.select(slice(1))._centred(frames)
-        dtype = torch.float64 if narrow.any() else torch.float32
-        linear, bias = linear_form(self.weights[:1], means, self.variances[:1], dtype)
-        shift, means = shift.to(dtype), means[0].to(dtype)
-        precisions = self.variances[0].to(dtype).reciprocal()
-        mass = torch.empty(len(frames), len(means), device=device)
-        first, second = (mass.new_empty(len(frames), *means.shape) for _ in range(2))
-        step = max(1, _VALUES_HELD[device.type] // linear.numel())
-        for start in range(0, len(frames), step):
-            block = slice(start, start + step)
-            some = Frames(frames.values, frames.starts[block], frames.lengths[block])
+        frames, device, mixture = Frames.of(data), self.means.device, self.select(slice(1))
+        shift, means, reaches = mixture._centred(frames.width)
+        dtype = torch.float32 if reaches[0] <= FLOAT32_REACH else torch.float64
+        form = shift[None].to(dtype), *linear_form(mixture.weights, means, mixture.variances, dtype)
+        means, precisions = means[0].to(dtype), self.variances[0].to(dtype).reciprocal()
+
+        def about_the_means(some: Frames) -> tuple[Tensor, Tensor, Tensor]:
+            if reaches[0] > FLOAT64_REACH:
+                totals = mixture._exact_statistics(some)
+                deviations, squares = totals[..., :-2].chunk(2, 2)
+                return totals[..., -2], deviations, squares
             counts = np.full(len(some), len(means))
             every = torch.ones(len(some), dtype=torch.bool, device=device)
-            totals = passes(device, dtype).gmm_statistics(
-                some, shift[None], linear, bias, counts, every, dtype
-            )
-            mass[block], (sums, squares) = totals[..., -2], totals[..., :-2].chunk(2, 2)
+            totals = passes(device, dtype).gmm_statistics(some, *form, counts, every, dtype)
+            sums, squares = totals[..., :-2].chunk(2, 2)
             deviations = sums - totals[..., -2:-1] * means
+            return totals[..., -2], deviations, squares.sub_(sums.add_(deviations).mul_(means))
+
+        mass = torch.empty(len(frames), len(means), device=device)
+        first, second = (mass.new_empty(len(frames), *means.shape) for _ in range(2))
+        step = max(1, _VALUES_HELD[device.type] // (2 * means.numel()))
+        for start in range(0, len(frames), step):
+            block = slice(start, start + step)
+            mass[block], deviations, squares = about_the_means(
+                frames.select(np.arange(len(frames))[block])
+            )
             torch.mul(deviations, precisions.sqrt(), out=first[block])
-            torch.mul(squares - deviations.add_(sums).mul_(means), precisions, out=second[block])
+            torch.mul(squares, precisions, out=second[block])
         return mass, first, second
 
 
@@ -144,6 +168,17 @@ class _Em:
         return state._replace(likelihood=narrow.likelihood)
 
 
+class _ExactEm(_Em):
+    """The same on moments about each component's own mean, which do not cancel."""
+
+    def update(self, state: EmState, frames: Frames, lengths: Tensor) -> EmState:
+        means, counts = state.means + self.shift[:, None], self.counts * state.active.cpu().numpy()
+        totals = exact.statistics(frames, state.weights, means, state.variances, counts)
+        unmoved = state._replace(means=torch.zeros_like(means))
+        moves = tiled.gmm_m_step(totals, unmoved, lengths, self.regularisation, self.tolerance)
+        return moves._replace(means=state.means + moves.means)
+
+
 def _sample_sizes(lengths: np.ndarray, counts: np.ndarray, large: bool) -> np.ndarray:
     """A sixteenth or a quarter of each problem, within bounds; all, if that would save little."""
     part, least, most = (4, 256, 4096) if large else (16, 128, 1024)
@@ -157,7 +192,7 @@ def _stages(
     """Ranges of iterations, and how many frames [P] of each problem they see.
 
     The warm-up draws new samples as it goes, so that a mixture cannot adapt to one, and its last
-    sixth draws larger ones. That reaches the likelihood of one sample of twice the size.
+    sixth draws larger ones.
     """
     small = warm_ups - warm_ups // 6
     edges = [*range(0, small, _UPDATES_A_SAMPLE), *range(small, warm_ups, _UPDATES_A_SAMPLE)]
@@ -207,7 +242,8 @@ def fit_gmm(
     problem stops once its mean log-likelihood changes by less than `tolerance`. Also returns that
     likelihood before each update: [P, iterations], NaN where a problem was at rest.
 
-    A problem whose components come out too narrow for float32 is fitted again in float64.
+    A problem whose components come out too narrow for float32 is fitted again in float64, and if
+    they are too narrow for that, from plain differences. So the values may have any scale.
     """
     frames = Frames.of(data)
     device = device or frames.values.device
@@ -219,12 +255,13 @@ def fit_gmm(
     state, history = _fit(_Em(shift, counts, regularisation, tolerance), frames, start, *schedule)
     weights, means, variances = state[:3]
 
-    again = (reach(weights, means, variances) > FLOAT32_REACH).nonzero()[:, 0].cpu()
-    if len(again):
-        em = _Em(shift[again].double(), counts[again.numpy()], regularisation, tolerance)
-        state, history[again] = _fit(
-            em, frames.select(again.numpy()), start and start.select(again), *schedule
-        )
+    for limit, finer in (FLOAT32_REACH, _Em), (FLOAT64_REACH, _ExactEm):
+        again = (reach(weights, means, variances) > limit).nonzero()[:, 0].cpu()
+        if not len(again):
+            break
+        em = finer(shift[again].double(), counts[again.numpy()], regularisation, tolerance)
+        problems, starts = frames.select(again.numpy()), start.select(again) if start else None
+        state, history[again] = _fit(em, problems, starts, *schedule)
         for rough, precise in zip((weights, means, variances), state, strict=False):
             rough[again, : precise.shape[1]] = precise
     return Mixtures(weights.float(), (means + shift[:, None]).float(), variances.float()), history

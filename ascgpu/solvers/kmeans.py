@@ -94,6 +94,7 @@ class _Lloyd:
         gain = (moves.square().sum(3) * sizes).sum(2, dtype=torch.float64)
         return moves.add_(centres), gain, live & (sizes == 0)
 
+    @torch.inference_mode()  # it spares each of many small calls some bookkeeping
     def iterate(self, centres: Tensor, iterations: int, enough: Tensor) -> tuple[Tensor, Tensor]:
         """Update each solution until it gains at most `enough` [P] a frame; also count [P, S]."""
         device, used = centres.device, self._used(centres)
@@ -117,7 +118,7 @@ class _Lloyd:
     def measure(self, centres: Tensor, steps: Tensor) -> Clustering:
         squares, spreads, sizes = self._assign(centres, self._used(centres), measure=True).unbind(3)
         centres = centres + self.shift[:, None, None]
-        return Clustering(self.counts, centres, sizes, squares, spreads, steps)
+        return Clustering(self.counts, centres, sizes, squares, spreads, steps.clone())
 
 
 def _sample_sizes(lengths: np.ndarray, most: np.ndarray, rough: bool) -> np.ndarray:

@@ -50,6 +50,7 @@ def rough_moments(frames: Frames, device: torch.device) -> tuple[Tensor, Tensor]
     return centre, (some - centre[:, None]).double().square().sum(2).mean(1)
 
 
+@torch.inference_mode()
 def _plus_plus(points: Tensor, draws: Tensor) -> Tensor:
     """Centred points [P, M, D] and uniform draws [K, R, trials] give starts [P, R, K, D]."""
     problems, count, width = points.shape
@@ -57,13 +58,14 @@ def _plus_plus(points: Tensor, draws: Tensor) -> Tensor:
     norms = points.square().sum(2)[:, None]
     nearest = points.new_full((problems, restarts, 1, count), torch.inf)
     picks = (draws[0, :, :1] * count).long().expand(problems, restarts, _TRIALS)
+    firsts = torch.arange(problems, device=points.device)[:, None, None] * count
     starts = []
     for step, draw in enumerate(draws):
         if step:
             mass = nearest[:, :, 0].cumsum(2)
             picks = torch.searchsorted(mass, draw * mass[:, :, -1:])
-        index = picks.clamp(max=count - 1).reshape(problems, -1, 1).expand(-1, -1, width)
-        candidates = points.gather(1, index)  # [P, R·trials, D]
+        rows = (picks.clamp(max=count - 1) + firsts).flatten()
+        candidates = points.flatten(0, 1).index_select(0, rows).view(problems, -1, width)
         distances = batched_inner(candidates * -2, points).add_(norms)
         distances = distances.add_(candidates.square().sum(2, keepdim=True)).clamp_(min=0)
         distances = torch.minimum(distances.view(problems, restarts, _TRIALS, count), nearest)

@@ -26,7 +26,7 @@ import torch
 from ascgpu.solvers import gmm, kmeans
 from ascgpu.solvers.kernels import fused
 from tests.solvers.test_kmeans import blobs
-x = [blobs(0, 150, 3, 3), blobs(1, 70, 3, 3)]
+x = [blobs(0, 100, 3, 3), blobs(1, 50, 3, 3)]
 def solve():
     mixtures, history = gmm.fit_gmm(x, [3, 2])
     return mixtures.log_likelihood(x), history, kmeans.kmeans(x, [2, 3], restarts=2).inertia
@@ -38,6 +38,13 @@ fused._WAVE_VALUES = 1  # one launch for each chunk
 torch.testing.assert_close(solve(), expected, rtol=1e-4, atol=1e-4, equal_nan=True)
 """
     python("-c", program, TRITON_INTERPRET="1").ok()
+
+
+@pytest.fixture
+def quick_compiler(monkeypatch):
+    """Neither changes whether a kernel builds, or its shared memory."""
+    monkeypatch.setenv("DISABLE_PTXAS_OPT", "1")
+    monkeypatch.setenv("TRITON_DISABLE_LINE_INFO", "1")
 
 
 def compiled(name, constants, architecture, types):
@@ -53,6 +60,7 @@ def compiled(name, constants, architecture, types):
     return triton.compile(source, target, options)
 
 
+@pytest.mark.usefixtures("quick_compiler")
 @pytest.mark.parametrize("architecture,shared_kb", [(80, 163), (89, 99), (90, 227)])
 @pytest.mark.parametrize("width,size", [(60, 16), (130, 512)])
 @pytest.mark.parametrize(

@@ -30,9 +30,9 @@ def test_equals_scikit_learn_from_the_same_start(seed, k):
 
 def test_search_finds_the_true_count_at_scikit_learns_inertia():
     x = blobs(3, 20_000, 20)
-    found = kmeans(x, range(2, 9))
-    assert calinski_harabasz(found).argmax() == davies_bouldin(found).argmin() == 5 - 2
-    for k, inertia in zip(range(2, 9), found.inertia[0], strict=True):
+    clustering = kmeans(x, range(2, 9))
+    assert calinski_harabasz(clustering).argmax() == davies_bouldin(clustering).argmin() == 5 - 2
+    for k, inertia in zip(range(2, 9), clustering.inertia[0], strict=True):
         assert inertia < 1.005 * KMeans(k, n_init=5, random_state=0).fit(x.numpy()).inertia_
 
 
@@ -50,12 +50,20 @@ def test_a_problem_does_not_depend_on_its_neighbours():
 
 def test_an_empty_cluster_takes_the_farthest_point():
     x = torch.cat([blobs(0, 200, 2, 1), torch.tensor([[40.0, 40.0]])])
-    found = kmeans(x, 2, start=torch.tensor([[[[0.0, 0.0], [-900.0, -900.0]]]]))
-    assert found.centres[0, 0, 1].tolist() == pytest.approx([40, 40], abs=1e-3)
+    clustering = kmeans(x, 2, start=torch.tensor([[[[0.0, 0.0], [-900.0, -900.0]]]]))
+    assert clustering.centres[0, 0, 1].tolist() == pytest.approx([40, 40], abs=1e-3)
 
 
 def test_a_degenerate_clustering_never_wins():
-    found = kmeans(torch.eye(3).repeat(50, 1), range(2, 7))
-    assert found.centres.isfinite().all()
-    assert davies_bouldin(found)[0].isfinite().tolist() == [True, True, False, False, False]
-    assert calinski_harabasz(found).argmax() == davies_bouldin(found).argmin() == 1
+    clustering = kmeans(torch.eye(3).repeat(50, 1), range(2, 7))
+    assert clustering.centres.isfinite().all()
+    assert davies_bouldin(clustering)[0].isfinite().tolist() == [True, True, False, False, False]
+    assert calinski_harabasz(clustering).argmax() == davies_bouldin(clustering).argmin() == 1
+
+
+def test_a_code_for_missing_values_does_not_blur_the_other_columns():
+    x = torch.cat([blobs(0, 2000, 2, 2), 9999.0 * (torch.arange(2000) % 2)[:, None]], 1)
+    ours = kmeans(x, 4, start=x[None, None, :4], tolerance=0)
+    theirs = KMeans(4, init=x[:4].numpy(), n_init=1, tol=0).fit(x.double().numpy())
+    np.testing.assert_allclose(ours.centres[0, 0], theirs.cluster_centers_, atol=1e-3)
+    assert ours.inertia.item() == pytest.approx(theirs.inertia_, rel=1e-5)

@@ -1,8 +1,12 @@
 import numpy as np
+import pytest
 import torch
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.preprocessing import normalize
 
 from ascgpu.solvers import ridge
+from ascgpu.solvers.factorise import Cholesky, inverse_root
 from ascgpu.solvers.ivector import fit_loadings, posteriors
 from ascgpu.solvers.perceptron import Trainer
 from tests.solvers.test_svm import points
@@ -51,8 +55,8 @@ def test_ivectors_recover_the_factors_that_made_the_statistics():
         (400, 6, 5)
     )
     statistics = torch.tensor(mass[..., 0]).float(), torch.tensor(sums).float()
-    found = posteriors(fit_loadings(*statistics, 3, 0), *statistics)[0].numpy()
-    unexplained = np.linalg.lstsq(found, factors)[1] / len(factors)
+    vectors = posteriors(fit_loadings(*statistics, 3, 0), *statistics)[0].numpy()
+    unexplained = np.linalg.lstsq(vectors, factors)[1] / len(factors)
     assert unexplained.max() < 0.01
 
 
@@ -60,7 +64,7 @@ def test_the_perceptrons_steps_are_those_of_autograd_and_adam():
     random = torch.Generator().manual_seed(0)
     x, labels = torch.randn(96, 7, generator=random), torch.arange(96) % 3
     trainer = Trainer([7, 9, 9, 3], 1e-2, 0.0, random)
-    layers = [[own.clone().requires_grad_() for own in layer] for layer in trainer.layers]
+    layers = [[part.clone().requires_grad_() for part in layer] for layer in trainer.layers]
 
     def loss(rows, wanted, masks):
         for (weights, biases), mask in zip(layers, masks, strict=False):
@@ -72,12 +76,45 @@ def test_the_perceptrons_steps_are_those_of_autograd_and_adam():
     masks = (torch.rand(2, 96, 9, generator=random) > 0.3) / 0.7
     trainer.backpropagate(x, torch.eye(3)[labels], masks)
     loss(x, labels, masks).backward()
-    torch.testing.assert_close(trainer.gradients, [[own.grad for own in layer] for layer in layers])
+    torch.testing.assert_close(
+        trainer.gradients, [[part.grad for part in layer] for layer in layers]
+    )
 
-    adam = torch.optim.Adam([own for layer in layers for own in layer], 1e-2)
+    adam = torch.optim.Adam([part for layer in layers for part in layer], 1e-2)
     for rows, wanted in zip(x.split(32), labels.split(32), strict=True):
         adam.zero_grad()
         loss(rows, wanted, [1, 1]).backward()
         adam.step()
     trainer.train(x, labels, 32)
     torch.testing.assert_close(trainer.layers, layers, atol=1e-4, rtol=0)
+
+
+def test_the_iteration_on_a_sample_of_centres_solves_its_normal_equations(monkeypatch):
+    x, y = points((900, 400, 100))
+    monkeypatch.setattr(ridge, "MOST_CENTRES", 300)
+    model = ridge.fit_ridge(torch.from_numpy(x), y, np.arange(1400))
+    units = normalize((x - model.mean.numpy()).astype(float) @ model.projection.numpy().T)
+    centres = model.centres.double().numpy()
+    kernels, among = (rbf_kernel(rows, centres, gamma=0.35) for rows in (units, centres))
+    weighted = kernels.T * (1400 / 3 / np.bincount(y)[y])
+    system = weighted @ kernels + 0.03 * (among + 0.01 * np.eye(300))
+    expected = kernels @ np.linalg.solve(system, weighted @ (np.eye(3)[y] - 1 / 3))
+    np.testing.assert_allclose(model.score(torch.from_numpy(x)), expected, atol=0.02)
+
+
+@pytest.mark.parametrize("order", [1, 33, 256, 600])
+def test_factorisations_equal_numpys(order):
+    rows = np.random.default_rng(0).standard_normal((order, 2 * order))
+    matrix, right = rows @ rows.T / order, rows[:, :2]
+    root = inverse_root(torch.tensor(np.stack([matrix, 4 * matrix])))
+    np.testing.assert_allclose(2 * root[1], np.linalg.inv(np.linalg.cholesky(matrix)), atol=1e-9)
+    solved = Cholesky(torch.tensor(matrix).float()).solve(torch.tensor(right).float())
+    np.testing.assert_allclose(solved, np.linalg.solve(matrix, right), atol=1e-3)
+
+
+def test_principal_axes_of_too_few_points_keep_their_distances():
+    x = torch.tensor(np.random.default_rng(0).standard_normal((20, 400))).float().repeat(15, 1)
+    x = x - x.mean(0)
+    for some in x, x[:20]:
+        mapped = some @ ridge.principal_axes(some, 256, 0).T
+        np.testing.assert_allclose(mapped @ mapped.T, some @ some.T, atol=0.05)

@@ -9,7 +9,7 @@ from ascgpu.features.base import Pooled
 from ascgpu.features.nobtc import Nobtc
 from ascgpu.runtime import memory
 from ascgpu.solvers.logistic import fit_fusion
-from ascgpu.solvers.svm import fit_svm, votes
+from ascgpu.solvers.svm import ConvergenceWarning, fit_svm, votes
 
 
 def points(sizes, seed=0):
@@ -52,7 +52,7 @@ def test_equals_svc_on_real_features(real, classes):
     frames = (
         Nobtc()(torch.from_numpy(soundfile.read(p, dtype="float32")[0]), 44100) for p in paths
     )
-    x = torch.cat([Pooled(Nobtc()).summarise(own) for own in frames])
+    x = torch.cat([Pooled(Nobtc()).summarise(clip) for clip in frames])
     x, y = (x - x.mean(0)) / x.std(0), np.arange(len(x)) // 40
     kept = np.arange(len(x)) % 40 < 15 + 2 * y
     decision = fit_svm(x[kept], y[kept], [10], [1 / 240]).decision(x)[0, 0]
@@ -90,3 +90,13 @@ def test_fusion_stays_finite_on_separable_and_constant_scores():
     assert weights[0].item() == pytest.approx(weights[1].item())
     assert weights[2] == 0
     assert offsets.abs().max() < 1e-6
+
+
+@pytest.mark.filterwarnings("error")
+def test_machines_say_whether_they_converged():
+    x, y = points((60, 50, 40))
+    assert fit_svm(torch.from_numpy(x), y, [10], [0.1]).converged
+    with pytest.warns(ConvergenceWarning, match="3 of 3 two-class SVMs did not converge in 5 "):
+        machines = fit_svm(torch.from_numpy(x), y, [10], [0.1], iterations=5)
+    assert (machines.converged, machines.iterations) == (False, 5)
+    assert machines.decision(torch.from_numpy(x)).isfinite().all()

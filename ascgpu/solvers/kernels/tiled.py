@@ -4,8 +4,6 @@ Frames may live on the host while the parameters are on a GPU. A pass computes i
 precision, and adds a sequence's lanes up in float64.
 """
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +11,7 @@ from torch import Tensor
 from ascgpu.core.frames import Frames
 from ascgpu.solvers.densities import LN2, STARVED, EmState, linear_form
 from ascgpu.solvers.kernels.lanes import TALLEST, Lanes, Scratch, in_lanes
+from ascgpu.solvers.kernels.packing import Packing
 from ascgpu.solvers.linear import batched_inner, exp2_
 
 _KMEANS_ROWS = TALLEST // 2  # restarts run on small samples, which should still fill the cores
@@ -120,67 +119,6 @@ def gmm_scores(frames: Frames, shift: Tensor, linear: Tensor, bias: Tensor) -> T
     return totals
 
 
-class _Packing:
-    """Each problem's live centres as consecutive rows, so that no product is spent on the others.
-
-    It finds each solution's rows again, by tables on the host.
-    """
-
-    def __init__(self, live: np.ndarray, scratch: Scratch) -> None:
-        self.scratch = scratch
-        problems, _, size = live.shape
-        flat, per_solution = live.reshape(problems, -1), live.sum(2)
-        self.counts = flat.sum(1)  # [P] live centres
-        self.solutions = (per_solution > 0).sum(1)  # [P] live solutions
-        self.largest = per_solution.max(1)  # [P] live centres of the largest solution
-        # [P, C]: each row's place among the S·K centres, and its place among the live solutions
-        self.slots = np.argsort(~flat, axis=1, kind="stable")[:, : self.counts.max()]
-        each_problem = np.arange(problems)[:, None]
-        self.solution_of = ((per_solution > 0).cumsum(1) - 1)[each_problem, self.slots // size]
-        # [P, S, K]: each live solution's rows. A repeated row changes no minimum.
-        lengths = per_solution[each_problem, np.argsort(per_solution == 0, axis=1, kind="stable")]
-        last = lengths.cumsum(1)[..., None] - 1
-        self.rows_of = np.minimum(last + 1 - lengths[..., None] + np.arange(size), last)
-
-    def minima(self, lanes: Lanes, costs: Tensor) -> Tensor:
-        """Each solution's least of [L, C, R]: [L, S, R], with -inf for padding."""
-        solutions = self.solutions[lanes.sequences]
-        most, size = solutions.max(), self.largest[lanes.sequences].max()
-        if solutions.min() * size != lanes.size or most * size != lanes.size:
-            costs = self._rows(costs, self.rows_of[lanes.sequences, :most, :size])
-        least = costs.view(len(costs), most, size, -1).amin(2)
-        return lanes.masked_(least, -math.inf)
-
-    def for_each_centre(self, lanes: Lanes, values: Tensor) -> Tensor:
-        """A passing copy of the solutions' [L, S, R] for their centres: [L, C, R]."""
-        return self._rows(values, self.solution_of[lanes.sequences, : lanes.size])
-
-    def _rows(self, values: Tensor, rows: np.ndarray) -> Tensor:
-        """Of each lane of [L, C, R], its own `rows` [L, ...]: [L, rows, R]."""
-        count, size, length = values.shape
-        places = rows.reshape(count, -1) + np.arange(0, count * size, size)[:, None]
-        index = torch.as_tensor(places.ravel(), device=values.device)
-        chosen = self.scratch("rows", len(index), length)
-        torch.index_select(values.view(-1, length), 0, index, out=chosen)
-        return chosen.view(count, -1, length)
-
-
-def _assign_(lanes: Lanes, packing: _Packing, costs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Overwrite [L, C, R] with 1 at each solution's first minimum, and with 0 elsewhere.
-
-    Returns that, its sums [L, C] and the minima [L, S, R]. It is several times as fast as `argmin`,
-    which is not vectorised on a CPU.
-    """
-    least = packing.minima(lanes, costs)
-    members = torch.eq(costs, packing.for_each_centre(lanes, least), out=costs)
-    sizes = members.sum(2)
-    if sizes.sum(dtype=torch.float64) > lanes.lengths @ packing.solutions[lanes.sequences]:
-        members.mul_(torch.arange(-lanes.size, 0, device=costs.device)[:, None])  # ranks the ties
-        first = packing.minima(lanes, members)
-        sizes = torch.eq(members, packing.for_each_centre(lanes, first), out=members).sum(2)
-    return members, sizes, least
-
-
 def kmeans_step(
     frames: Frames, shift: Tensor, centres: Tensor, live: Tensor, measure: bool
 ) -> Tensor:
@@ -191,11 +129,12 @@ def kmeans_step(
     sums of squared and of plain distances to the centre and its size, [P, S, K, 3].
     """
     scratch, width = Scratch(centres.dtype, centres.device), frames.width
-    packing = _Packing(live.cpu().numpy(), scratch)
-    slots = torch.as_tensor(packing.slots, device=live.device)[:, :, None]
-    packed = centres.flatten(1, 2).gather(1, slots.expand(-1, -1, width))
+    packing = Packing(live.cpu().numpy(), scratch)
+    firsts = np.arange(len(live))[:, None] * live[0].numel()
+    slots = torch.as_tensor((firsts + packing.slots).ravel(), device=live.device)
+    packed = centres.flatten(0, 2).index_select(0, slots).view(len(live), -1, width)
     doubled, norms, shift = packed * -2, packed.square().sum(2, keepdim=True), shift[:, None]
-    totals = packed.new_zeros(*slots.shape[:2], 3 if measure else width + 1, dtype=torch.float64)
+    totals = packed.new_zeros(*packed.shape[:2], 3 if measure else width + 1, dtype=torch.float64)
     for lanes in in_lanes(
         frames, packing.counts, _KMEANS_ROWS, lambda size: width + 2 * size, live.device
     ):
@@ -203,7 +142,7 @@ def kmeans_step(
         centred = scratch("centred", *lanes.frames.shape)
         torch.sub(lanes.frames, lanes.pick(shift), out=centred)
         costs = _affine(lanes.pick(doubled)[used], lanes.pick(norms)[used], centred, scratch)
-        members, sizes, least = _assign_(lanes, packing, costs)  # costs are distance² - |x|²
+        members, sizes, least = packing.assign_(lanes, costs)  # costs are distance² - |x|²
         if measure:
             squared = least.add_(centred.square_().sum(2)[:, None]).clamp_(min=0)
             sums = [
@@ -214,5 +153,5 @@ def kmeans_step(
             sums = [batched_inner(members, centred.mT)]
         lanes.add_to(totals[used], torch.cat([*sums, sizes[:, :, None]], 2))
     unpacked = totals.new_zeros(*live.shape, totals.shape[2])
-    unpacked.flatten(1, 2).scatter_(1, slots.expand_as(totals), totals)
+    unpacked.flatten(0, 2).index_copy_(0, slots, totals.flatten(0, 1))
     return unpacked
