@@ -7,14 +7,16 @@ only sees blocks that are too small to share out.
 import torch
 from torch import Tensor
 
-from ascgpu.solvers.linear import inner
+from ascgpu.solvers.linear import batched_inner, inner
 
-_LEAF = 32  # the largest order that LAPACK gets on a CPU
+_LEAF = 16  # the largest order that LAPACK gets on a CPU
 _PANEL = 256  # columns of a large factor that are found at a time on a CPU
 
 
 def inverse_root(matrices: Tensor) -> Tensor:
-    """The inverses W of the Cholesky factors of [..., N, N], so that W.mT @ W inverts them."""
+    """The inverses W of the Cholesky factors of [N, N] or [L, N, N]: W.mT @ W inverts them."""
+    if matrices.ndim == 2:
+        return inverse_root(matrices[None])[0]
     order = matrices.shape[-1]
     if order <= _LEAF or not matrices.is_cpu:
         factors = torch.linalg.cholesky(matrices)
@@ -22,19 +24,20 @@ def inverse_root(matrices: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(factors, identity, upper=False)
     head, tail = slice(order // 2), slice(order // 2, None)
     root = matrices.new_zeros(matrices.shape)
-    root[..., head, head] = upper = inverse_root(matrices[..., head, head])
-    factor = matrices[..., tail, head] @ upper.mT
-    root[..., tail, tail] = lower = inverse_root(matrices[..., tail, tail] - factor @ factor.mT)
-    root[..., tail, head] = (lower @ factor @ upper).neg_()
+    root[:, head, head] = upper = inverse_root(matrices[:, head, head])
+    factor = batched_inner(matrices[:, tail, head], upper)
+    remainder = matrices[:, tail, tail] - batched_inner(factor, factor)
+    root[:, tail, tail] = lower = inverse_root(remainder)
+    root[:, tail, head] = batched_inner(batched_inner(lower, factor.mT), upper.mT).neg_()
     return root
 
 
 def orthonormal(rows: Tensor) -> Tensor:
     """Orthonormal rows with the span of [R, D]. One that depends on the others comes out near 0."""
     rows = rows.double()
-    gram = rows @ rows.T
+    gram = inner(rows, rows)
     gram.diagonal().add_(1e-12 * gram.diagonal().max() + 1e-200)
-    return (inverse_root(gram) @ rows).float()
+    return inner(inverse_root(gram), rows.T).float()
 
 
 class Cholesky:
@@ -58,8 +61,9 @@ class Cholesky:
         blocks = solution.split(self._width)
         steps = list(zip(blocks, self._roots, self._panels, strict=True))
         for block, root, panel in steps:  # forward, through L
-            block.copy_(root @ block)
-            solution[len(solution) - len(panel) :] -= panel @ block
+            block.copy_(inner(root, block.T))
+            solution[len(solution) - len(panel) :] -= inner(panel, block.T)
         for block, root, panel in reversed(steps):  # and back, through L.T
-            block.copy_(root.T @ (block - panel.T @ solution[len(solution) - len(panel) :]))
+            block -= inner(panel.T, solution[len(solution) - len(panel) :].T)
+            block.copy_(inner(root.T, block.T))
         return solution

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ascgpu.solvers.factorise import inverse_root
-from ascgpu.solvers.linear import inner
+from ascgpu.solvers.linear import batched_inner, inner
 from ascgpu.solvers.ridge import principal_axes
 
 _CLIPS = 256  # whose covariances are held at once
@@ -12,7 +12,7 @@ _CLIPS = 256  # whose covariances are held at once
 
 def _inverses(matrices: Tensor) -> Tensor:
     roots = inverse_root(matrices)
-    return roots.mT @ roots
+    return batched_inner(roots.mT, roots.mT)
 
 
 def posteriors(loadings: Tensor, mass: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
@@ -21,11 +21,13 @@ def posteriors(loadings: Tensor, mass: Tensor, sums: Tensor) -> tuple[Tensor, Te
     loadings [K, D, R]; mass [N, K] and sums [N, K, D] as `Mixtures.statistics` gives them.
     """
     rank = loadings.shape[2]
-    precisions = inner(mass, (loadings.mT @ loadings).flatten(1).T).view(-1, rank, rank)
+    precisions = inner(mass, batched_inner(loadings.mT, loadings.mT).flatten(1).T).view(
+        -1, rank, rank
+    )
     precisions.diagonal(dim1=1, dim2=2).add_(1)
     covariances = _inverses(precisions)
     evidence = inner(sums.flatten(1), loadings.flatten(0, 1).T)
-    return (covariances @ evidence[:, :, None])[:, :, 0], covariances
+    return batched_inner(covariances, evidence[:, None])[:, :, 0], covariances
 
 
 def fit_loadings(mass: Tensor, sums: Tensor, rank: int, seed: int, iterations: int = 3) -> Tensor:
@@ -33,8 +35,8 @@ def fit_loadings(mass: Tensor, sums: Tensor, rank: int, seed: int, iterations: i
     shifts = (sums / (mass[..., None] + 2)).flatten(1)
     axes = principal_axes(shifts, rank, seed)
     coordinates = inner(shifts, axes)
-    spread, rotation = torch.linalg.eigh(coordinates.T @ coordinates / len(shifts))
-    loadings = (axes.T @ (rotation * spread.clamp(min=0).sqrt())).view(*sums.shape[1:], -1)
+    spread, rotation = torch.linalg.eigh(inner(coordinates.T, coordinates.T) / len(shifts))
+    loadings = inner(axes.T, (rotation * spread.clamp(min=0).sqrt()).T).view(*sums.shape[1:], -1)
     rank = loadings.shape[2]
     for _ in range(iterations):
         moments, cross = loadings.new_zeros(len(loadings), rank, rank), torch.zeros_like(loadings)
@@ -44,5 +46,5 @@ def fit_loadings(mass: Tensor, sums: Tensor, rank: int, seed: int, iterations: i
             second = covariances.baddbmm_(vectors[:, :, None], vectors[:, None])
             moments += inner(some_mass.T, second.flatten(1).T).view_as(moments)
             cross += inner(some_sums.flatten(1).T, vectors.T).view_as(cross)
-        loadings = (cross.double() @ _inverses(moments.double())).float()
+        loadings = batched_inner(cross.double(), _inverses(moments.double())).float()
     return loadings

@@ -5,41 +5,68 @@ On a CPU they are also arranged so that the number of threads does not change th
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ascgpu.parallel import cores
 
-# torch's `@` calls MKL, which runs at half speed on AMD's AVX-512 cores. oneDNN does not.
-_ONEDNN = (
-    torch.backends.cpu.get_cpu_capability() == "AVX512"
+_HAS_ONEDNN = (
+    torch.backends.cpu.get_cpu_capability().startswith("AVX")
     and torch.backends.mkldnn.is_available()
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
-_WORTH_A_KERNEL = 1 << 20  # multiplications; oneDNN compiles a kernel for each new shape
+# torch's `@` calls MKL, which runs at half speed on AMD's AVX-512 cores. oneDNN does not.
+_PREFER_ONEDNN = _HAS_ONEDNN and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_THIN = 16  # with fewer rows, MKL rounds in one way on one thread and in another on two
+_SMALL = 1 << 20  # multiplications: not worth sharing out, nor a oneDNN kernel for their shape
 _WORTH_A_CALL = 1 << 24  # multiplications, from which oneDNN's lack of batches costs little
 _GRAIN = 32768  # the fewest values for which torch takes another thread
 _VECTOR = 32  # values that torch's elementwise loops take at a time, at most
 
 
-def _suits_onednn(a: Tensor) -> bool:
-    return _ONEDNN and a.is_cpu and a.dtype == torch.float32
-
-
 def inner(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b.T`: [M, K] and [N, K] give [M, N]."""
+    if not a.is_cpu:
+        return a @ b.T
+    if a.numel() * len(b) < _SMALL:
+        return batched_inner(a[None], b[None])[0]
     if (
-        _suits_onednn(a)
-        and a.numel() * len(b) >= _WORTH_A_KERNEL
+        (_PREFER_ONEDNN or (_HAS_ONEDNN and len(a) < _THIN))
+        and a.dtype == torch.float32
         and (b.is_contiguous() or b.T.is_contiguous())
     ):
         return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
     return a @ b.T
 
 
+def _filled_up(batch: Tensor, count: int) -> Tensor:
+    """[count, M, K] that starts with [L, M, K], in the same layout."""
+    if len(batch) == 1 or batch.stride(0) == 0:
+        return batch[:1].expand(count, -1, -1)
+    if batch.stride(2) != 1:
+        return _filled_up(batch.mT, count).mT
+    return torch.cat([batch, batch[:1].expand(count - len(batch), -1, -1)])
+
+
 def batched_inner(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
     """`a @ b.mT`: [L, M, K] and [L, N, K] give [L, M, N]."""
-    if _suits_onednn(a) and a.shape[1] * b.shape[1] * b.shape[2] >= _WORTH_A_CALL:
+    if not a.is_cpu:
+        return torch.bmm(a, b.mT, out=out)
+    large = a.shape[1] * b.shape[1] * b.shape[2] >= _WORTH_A_CALL
+    if large and _PREFER_ONEDNN and a.dtype == torch.float32:
         return torch.stack([inner(left, right) for left, right in zip(a, b, strict=True)], out=out)
-    return torch.bmm(a, b.mT, out=out)
+    # MKL's rounding varies in three cases, which are avoided here: for a single column, when it has
+    # threads to spare and so splits a product, and with the alignment of very few rows.
+    count, rows, columns, threads = len(a), a.shape[1], b.shape[1], cores()
+    if columns == 1:
+        b = torch.cat([b, b], 1)
+    if count < threads:
+        a, b = _filled_up(a, threads), _filled_up(b, threads)
+    if rows < 4 and a.stride(0) % 16:
+        a = pad(a, (0, 0, 0, 16 - rows))[:, :rows]
+    if columns > 1 and count >= threads:
+        return torch.bmm(a, b.mT, out=out)
+    products = torch.bmm(a, b.mT)[:count, :, :columns].contiguous()
+    return products if out is None else out.copy_(products)
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:

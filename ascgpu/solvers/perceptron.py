@@ -59,13 +59,14 @@ class Trainer:
         self._flat.addcmul_(self._mean, (self._square + 1e-12).rsqrt_(), value=-size)
 
     def train(self, x: Tensor, labels: Tensor, batch: int) -> None:
-        """One Adam step for each `batch` rows of [N, inputs]."""
+        """One Adam step for each `batch` rows of [N, inputs]; a remainder is evened out."""
         # Drawing every mask afresh would take longer than the step: each batch takes a random
         # window of one small table.
         table = x.new_empty(8 * batch, self.layers[0][0].shape[1]).uniform_(generator=self.random)
         table = (table >= self.dropout) / (1 - self.dropout)
         shape = -(-len(x) // batch), len(self.layers) - 1
         offsets = torch.randint(7 * batch, shape, generator=self.random, device=x.device).tolist()
-        for rows, truth, windows in zip(x.split(batch), labels.split(batch), offsets, strict=True):
+        batches = x.tensor_split(len(offsets)), labels.tensor_split(len(offsets))
+        for rows, truth, windows in zip(*batches, offsets, strict=True):
             self.backpropagate(rows, truth, [table[at : at + len(rows)] for at in windows])
             self._adam_step()

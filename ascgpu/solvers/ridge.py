@@ -123,7 +123,10 @@ class KernelRidge:
         """[N, D] gives [N, classes], near 1 for the right class and near 0 for the others."""
         units = normalize(inner(x.to(self.mean) - self.mean, self.projection), dim=1)
         return torch.cat(
-            [_kernel(u, self.centres, self.gamma) @ self.weights for u in units.split(_ROWS)]
+            [
+                inner(_kernel(some, self.centres, self.gamma), self.weights.T)
+                for some in units.split(_ROWS)
+            ]
         )
 
 
@@ -145,12 +148,12 @@ def fit_ridge(
     x = inner(x, axes)
     classes = int(labels.max()) + 1
     of_group = means_by(x, groups * classes + labels)
-    white = whitener(
+    whitening = whitener(
         of_group - means_by(x, labels) + 0.5 * (x - of_group),
         shrinkage,
         x.square().sum(1).double().sum().float(),
     )
-    units = normalize(inner(x, white), dim=1)
+    units = normalize(inner(x, whitening), dim=1)
 
     sizes = np.bincount(labels)
     targets = x.new_tensor(np.eye(classes)[labels] - 1 / classes)
@@ -165,4 +168,4 @@ def fit_ridge(
         chosen = torch.as_tensor(np.sort(lots.argsort()[:MOST_CENTRES]), device=x.device)
         centres, represented = units[chosen], (balance * x.new_tensor(rarity))[chosen]
         weights = _nystroem(units, centres, targets, balance, represented, gamma, ridge)
-    return KernelRidge(mean, inner(white, axes.T), centres, weights.contiguous(), gamma)
+    return KernelRidge(mean, inner(whitening, axes.T), centres, weights.contiguous(), gamma)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ascgpu.runtime import memory
-from ascgpu.solvers.linear import exp2_, squared_distances
+from ascgpu.solvers.linear import batched_inner, exp2_, squared_distances
 from ascgpu.solvers.smo import BLOCK, kernel_distances, optimise
 
 _VALUES_HELD = {"cpu": 1 << 20, "cuda": 1 << 25}  # points of all problems that advance together
@@ -52,7 +52,7 @@ class Machines:
         for rows in x.split(max(1, _DECISIONS_HELD // values_a_row)):
             rows = rows.to(self.shift) - self.shift
             by_class = [
-                exp2_(squared_distances(rows, group) * rates) @ dual
+                batched_inner(exp2_(squared_distances(rows, group) * rates), dual.mT)
                 for group, dual in zip(groups, duals, strict=True)
             ]
             sides = torch.stack(by_class, 2).unflatten(3, (costs, classes)).permute(0, 3, 1, 2, 4)

@@ -18,6 +18,7 @@ from ascgpu.solvers.gmm import Mixtures, fit_gmm
 from ascgpu.solvers.ivector import fit_loadings, posteriors
 from ascgpu.solvers.kernels import checks_convergence
 from ascgpu.solvers.kmeans import kmeans, nearest
+from ascgpu.solvers.linear import batched_inner, exp2_
 from ascgpu.solvers.logistic import fit_fusion
 from ascgpu.solvers.perceptron import Trainer
 from ascgpu.solvers.svm import fit_svm
@@ -156,6 +157,22 @@ def test_one_thread_and_two_give_the_same_bits():
     with threads(2), mock.patch.multiple(torch, set_num_threads=None, set_flush_denormal=None):
         on_two = every_solver()
     assert [name for name in on_one if not torch.equal(on_one[name], on_two[name])] == []
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_lanes_round_alike_in_any_batch_on_any_threads(seed):
+    rng = np.random.default_rng(seed)
+    for size, rows, width in rng.integers(
+        1, [[20, 4][seed % 2], 16, [200, 200, 3, 3][seed]], (8, 3)
+    ) * [1, 64, 1]:
+        weights, frames = (blobs(seed, 5 * n, width).view(5, n, width) for n in (size, rows))
+        results = []
+        for count, lanes in (1, 5), (1, 1), (2, 1), (2, 3), (4, 2), (4, 5):
+            with threads(count):
+                costs = batched_inner(weights[-lanes:].clone(), frames[-lanes:])
+                sums = batched_inner(costs, frames[-lanes:].mT)
+                results.append(torch.cat([sums, exp2_(costs / 99)], 2))
+        assert all(torch.equal(results[0][-len(result) :], result) for result in results)
 
 
 def test_each_keeps_the_order_runs_side_by_side_and_raises():
