@@ -54,19 +54,19 @@ def batched_inner(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
     large = a.shape[1] * b.shape[1] * b.shape[2] >= _WORTH_A_CALL
     if large and _PREFER_ONEDNN and a.dtype == torch.float32:
         return torch.stack([inner(left, right) for left, right in zip(a, b, strict=True)], out=out)
-    # MKL's rounding varies in three cases, which are avoided here: for a single column, when it has
-    # threads to spare and so splits a product, and with the alignment of very few rows.
-    count, rows, columns, threads = len(a), a.shape[1], b.shape[1], cores()
+    # MKL's rounding varies in three cases, which are avoided here: for a single column, for lanes
+    # that do not start at a multiple of 16 bytes, and when it has threads to spare.
+    (count, rows, depth), columns = a.shape, b.shape[1]
     if columns == 1:
         b = torch.cat([b, b], 1)
-    if count < threads:
-        a, b = _filled_up(a, threads), _filled_up(b, threads)
-    if rows < 4 and a.stride(0) % 16:
-        a = pad(a, (0, 0, 0, 16 - rows))[:, :rows]
-    if columns > 1 and count >= threads:
+    if (rows * b.shape[1]) % 4 or (rows < 4 and depth % 4):
+        a = pad(a, (0, 0, 0, -rows % 4))
+    if count < cores():
+        a, b = _filled_up(a, cores()), _filled_up(b, cores())
+    if (len(a), a.shape[1], b.shape[1]) == (count, rows, columns):
         return torch.bmm(a, b.mT, out=out)
-    products = torch.bmm(a, b.mT)[:count, :, :columns].contiguous()
-    return products if out is None else out.copy_(products)
+    products = torch.bmm(a, b.mT)[:count, :rows, :columns]
+    return products.contiguous() if out is None else out.copy_(products)
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
