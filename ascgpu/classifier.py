@@ -30,7 +30,8 @@ from ascgpu.runtime.console import log
 from ascgpu.runtime.options import Runtime
 from ascgpu.systems.base import Clips, Model
 from ascgpu.systems.models.calibration import Calibration
-from ascgpu.systems.models.familiarity import Familiarity
+from ascgpu.systems.models.familiarity import BAND_PROFILE, Familiarity
+from ascgpu.systems.models.recognition import Recognition
 
 if TYPE_CHECKING:
     from ascgpu.data.corpus import Corpus
@@ -60,7 +61,7 @@ class Classifier:
     inputs: tuple[Input, ...]
     model: Model
     calibration: Calibration
-    familiarity: Familiarity
+    familiarity: Familiarity | Recognition
     caveats: tuple[str, ...]  # of the scores on which it was calibrated
     # Models of format version 1 lack these three.
     system: str | None = None  # the call that makes its settings
@@ -109,18 +110,23 @@ class Classifier:
     def decide(self, probabilities: np.ndarray, flag: str = "") -> Prediction:
         """The prediction for these class probabilities."""
         best = int(np.argmax(probabilities))
+        if flag:  # the label is then a guess, which no probability should seem to support
+            probabilities = np.full(len(self.classes), 1 / len(self.classes))
         by_class = dict(zip(self.classes, probabilities.tolist(), strict=True))
         if flag == SILENT:
             return Prediction("", 0.0, flag, by_class)
-        probability = 1 / len(self.classes) if flag else float(probabilities[best])
-        return Prediction(self.classes[best], probability, flag, by_class)
+        return Prediction(self.classes[best], by_class[self.classes[best]], flag, by_class)
 
     @torch.no_grad()
     def _predictions(self, clips: Clips) -> list[Prediction]:
-        probabilities = self.calibration(self.model.score(clips))
-        is_strange = (self.familiarity.strangeness(clips) > 1).tolist()
-        flags = [UNFAMILIAR if strange else "" for strange in is_strange]
-        return [*map(self.decide, probabilities, flags)]
+        scores, plainness = self.model.score_with_plainness(clips)
+        if isinstance(self.familiarity, Recognition):
+            assert plainness is not None
+            is_unfamiliar = self.familiarity.is_unfamiliar(scores, plainness)
+        else:
+            is_unfamiliar = self.familiarity.strangeness(clips) > 1
+        flags = [UNFAMILIAR if unfamiliar else "" for unfamiliar in is_unfamiliar.tolist()]
+        return [*map(self.decide, self.calibration(scores), flags)]
 
     def _batches(self, requests: Sequence[Request]) -> Iterator[tuple[Classifier, Computed]]:
         placed = self._placed_for([request.origin for request in requests])
@@ -185,7 +191,7 @@ class Classifier:
     def _vectors(self, clips: Clips) -> Tensor:
         if (vectors := self.model.embed(clips)) is not None:
             return vectors
-        others = self.familiarity.pooled, Duration()
+        others = BAND_PROFILE, Duration()
         used = [wanted for wanted in self.inputs if wanted not in others] or others[:1]
         parts = [
             clips[wanted].means() if isinstance(wanted, Summary) else pooled(clips[wanted])

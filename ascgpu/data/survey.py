@@ -86,7 +86,14 @@ def survey(clips: list[Clip], settings: InputSettings, source: Source | None = N
         formats.append(format)
         seconds.append(frames / format.rate)
     source, notes = (source, []) if source else _common_source(opened, formats, settings)
-    return Survey(opened, np.array(seconds), source, failures, notes)
+    for clip, format in zip(opened, formats, strict=True):
+        try:
+            if not clip.held_out:  # a system may cope with test clips that it could not train on
+                source.require_suitable(format)
+        except BadFile as error:
+            failures[clip.name] = str(error)
+    usable = [place for place, clip in enumerate(opened) if clip.name not in failures]
+    return Survey([opened[n] for n in usable], np.array(seconds)[usable], source, failures, notes)
 
 
 def _is_mono(clip: Clip, source: Source) -> bool:

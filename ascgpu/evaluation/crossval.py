@@ -103,13 +103,18 @@ class CrossValidation:
         log.info(f"Fold {fold.name}: {accuracy:.1f}%" + " (from an unfinished run)" * bool(kept))
         return outcome
 
-    def calibrate(self, outcomes: list[Outcome], without: np.ndarray | None = None) -> Calibration:
-        """From these folds' scores, leaving out some clips."""
+    def held_out(
+        self, outcomes: list[Outcome], without: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """These folds' scores [N, classes] and true labels [N], leaving out some clips."""
         clips = np.array([clip for outcome in outcomes for clip in outcome.fold.test], int)
         scores = np.array([row for outcome in outcomes for row in outcome.scores])
         kept = ~np.isin(clips, [] if without is None else without)
+        return scores[kept], self.dataset.task.labels[clips[kept]]
+
+    def calibrate(self, outcomes: list[Outcome], without: np.ndarray | None = None) -> Calibration:
         with stage("calibration"):
-            return Calibration.of(scores[kept], self.dataset.task.labels[clips[kept]])
+            return Calibration.of(*self.held_out(outcomes, without))
 
     def calibration_for(self, outcome: Outcome, outcomes: list[Outcome]) -> Calibration:
         """From the other folds or, if there are none, from inner folds of the training clips."""

@@ -100,8 +100,14 @@ def _planned(files: list[Clip], corpus: Corpus, system: System) -> tuple[Survey,
         has_channels = any(feature.channel != "mono" for feature in features_of(system.inputs))
         training = (clip for clip in surveyed.clips if not clip.held_out)
         stereo = has_channels and all_stereo(training, surveyed.source)
-    suited = system.suited_to(DataFacts(surveyed.source.input, stereo, classes, count))
+    source = surveyed.source
+    suited = system.suited_to(
+        DataFacts(source.input, stereo, classes, count, source.rate, source.width)
+    )
     require_computable(suited.inputs, surveyed.source.input)
+    if source.input == "audio" and suited.lowest_rate:  # the survey has checked the training files
+        lowest = min(suited.lowest_rate, source.lowest_rate or source.rate)
+        surveyed = replace(surveyed, source=replace(source, lowest_rate=lowest))
     return surveyed, suited
 
 

@@ -27,6 +27,11 @@ class Input(Settings):
     """Something that is computed for each clip, as a few or many rows, and cached."""
 
     @property
+    def for_training_only(self) -> bool:
+        """Whether a trained model has no use for it."""
+        return False
+
+    @property
     def feature(self) -> Feature | None:
         """The one whose frames this starts from."""
         raise NotImplementedError
@@ -41,6 +46,7 @@ class Feature(Input):
 
     channel: Channel = "mono"
     reach: ClassVar[int] = 2  # a frame depends on this many frames' sound on either side
+    copes_with_low_rates: ClassVar[bool] = False  # in an ensemble, with the top bands empty
 
     @property
     def feature(self) -> Feature:

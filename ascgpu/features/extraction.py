@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -12,9 +13,10 @@ from ascgpu.audio.source import SHORTEST, Source
 from ascgpu.core.errors import BadFile, Silent, UserError
 from ascgpu.core.frames import Frames, places_within, upload
 from ascgpu.core.kinds import describe
+from ascgpu.features.augmentation import Copies, FieldLogMel
 from ascgpu.features.base import BandFeature, Feature, Input, Summary
 from ascgpu.features.inputs import Duration, Tiles, tile_counts
-from ascgpu.features.transforms import pcm, silence, spectrum
+from ascgpu.features.transforms import augmentation, pcm, silence, spectrum
 
 
 def features_of(inputs: Iterable[Input]) -> list[Feature]:
@@ -58,11 +60,22 @@ def _frames(
     return frames
 
 
-def _derived(wanted: Input, frames: dict[Feature, Frames]) -> Frames:
-    if isinstance(wanted, Summary):
-        return wanted.summarise_batch(frames[wanted.of])
-    assert isinstance(wanted, Feature)
-    return frames[wanted]
+def _derived(inputs: Iterable[Input], frames: dict[Feature, Frames]) -> dict[Input, Frames]:
+    @cache
+    def copies(front_end: FieldLogMel, count: int, rate: int) -> Frames:
+        return augmentation.copies(frames[front_end], front_end, count, rate)
+
+    def derive(wanted: Input) -> Frames:
+        if isinstance(wanted, Copies):
+            rows = wanted.of.summarise_batch(copies(wanted.feature, wanted.count, wanted.rate))
+            rows = rows.contiguous()
+            return Frames.packed(rows.values, rows.lengths.reshape(-1, wanted.count).sum(1))
+        if isinstance(wanted, Summary):
+            return wanted.summarise_batch(frames[wanted.of])
+        assert isinstance(wanted, Feature)
+        return frames[wanted]
+
+    return {wanted: derive(wanted) for wanted in inputs}
 
 
 def _tiled(
@@ -77,9 +90,9 @@ def _tiled(
     starts = clips.starts[owners] + (shares * (clips.lengths[owners] - sizes)).astype(np.int64)
     tiles = {name: Frames(s.values, starts, sizes).contiguous() for name, s in signals.items()}
     frames = _frames(features_of(inputs), tiles, source)
-    results: dict[Input, Frames] = {}
+    derived, results = _derived([wanted.of for wanted in inputs], frames), dict[Input, Frames]()
     for wanted in inputs:
-        by_tile = _derived(wanted.of, frames).contiguous()
+        by_tile = derived[wanted.of].contiguous()
         results[wanted] = Frames.packed(by_tile.values, np.bincount(owners, by_tile.lengths))
     return results
 
@@ -143,7 +156,7 @@ def extract(
         feature: silence.away_from_joins(values, sound, feature.reach)
         for feature, values in _frames(features_of(plain), signals, source).items()
     }
-    results |= {wanted: _derived(wanted, frames) for wanted in plain}
+    results |= _derived(plain, frames)
     tiled = [wanted for wanted in inputs if isinstance(wanted, Tiles)]
     for seconds in {wanted.seconds for wanted in tiled}:
         alike = [wanted for wanted in tiled if wanted.seconds == seconds]

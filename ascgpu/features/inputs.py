@@ -34,6 +34,10 @@ class Tiles(Input):
     def feature(self) -> Feature | None:
         return self.of.feature
 
+    @property
+    def for_training_only(self) -> bool:
+        return self.of.for_training_only
+
 
 def tile_counts(durations: np.ndarray, seconds: float) -> np.ndarray:
     """How many tiles clips have, from the first column of their `Duration`."""

@@ -29,6 +29,7 @@ from ascgpu.runtime.store import code_digest, digest, plugin_digest
 from ascgpu.systems.base import Model, System
 from ascgpu.systems.ensemble import Ensemble
 from ascgpu.systems.models.familiarity import BAND_PROFILE, Familiarity
+from ascgpu.systems.models.recognition import Recognition
 
 _SYSTEMS = "ensemble", "gmm", "svm", "fusion", "hierarchy", "mlp"
 
@@ -68,14 +69,20 @@ class Training:
         tile, task = dataset.tiles[final.name], dataset.task.select(final.train)
         details = tuple(outcome.details for outcome in outcomes)
         inputs = [Tiles(wanted, tile) if tile else wanted for wanted in self._system.inputs]
+        inputs = [wanted for wanted in inputs if not wanted.for_training_only]
+        familiarity: Familiarity | Recognition
+        if self._system.knows_plain_sounds:
+            familiarity = Recognition.of(*validation.held_out(outcomes), task.device)
+        else:
+            familiarity, inputs = Familiarity.of(task), [*inputs, BAND_PROFILE]
         durations = task.clips[Duration()].gather()[:, 1].cpu().numpy()
         return Classifier(
             classes=task.classes,
             source=self._prepared.survey.source,
-            inputs=tuple(dict.fromkeys([*inputs, BAND_PROFILE, Duration()])),
+            inputs=tuple(dict.fromkeys([*inputs, Duration()])),
             model=train_fold(self._system, dataset.task, final, tile, details),
             calibration=validation.calibrate(outcomes),
-            familiarity=Familiarity.of(task),
+            familiarity=familiarity,
             caveats=tuple(dataset.caveats),
             system=short_repr(self._asked),
             clip_seconds=round(float(np.median(durations)), 3),

@@ -47,7 +47,7 @@ def whitener(deviations: Tensor, shrinkage: float, scale: Tensor) -> Tensor:
     return inverse_root(scatter).float()
 
 
-def _kernel(a: Tensor, b: Tensor, gamma: float) -> Tensor:
+def kernel(a: Tensor, b: Tensor, gamma: float) -> Tensor:
     """Of unit vectors, whose mean squared distance is about 2."""
     rate = gamma / math.log(2)
     return exp2_(inner(a * rate, b).sub_(rate))
@@ -89,8 +89,8 @@ def _nystroem(
     """
     kernels = memory.allocate((len(units), len(centres)), units.device).split(_ROWS)
     for block, some in zip(kernels, units.split(_ROWS), strict=True):
-        block.copy_(_kernel(some, centres, gamma))
-    among = _kernel(centres, centres, gamma)
+        block.copy_(kernel(some, centres, gamma))
+    among = kernel(centres, centres, gamma)
     among.diagonal().add_(1e-2)
     factor = Cholesky(among)
 
@@ -111,6 +111,58 @@ def _nystroem(
     return _conjugate_gradients(system, precondition, gathered(lambda _, rows: targets[rows]))
 
 
+def kernel_scores(units: Tensor, centres: Tensor, weights: Tensor, gamma: float) -> Tensor:
+    """[N, outputs], from unit vectors [N, R], centres [M, R] and their weights [M, outputs]."""
+    return torch.cat(
+        [inner(kernel(some, centres, gamma), weights.T) for some in units.split(_ROWS)]
+    )
+
+
+def solve_exactly(units: Tensor, targets: Tensor, ridge: Tensor | float, gamma: float) -> Tensor:
+    """The weights [N, outputs] of all points as centres."""
+    system = units.new_zeros(len(units), len(units))
+    for first in range(0, len(units), _ROWS):  # the factorisation reads the lower triangle only
+        stop = first + _ROWS
+        system[first:stop, :stop] = kernel(units[first:stop], units[:stop], gamma)
+    system.diagonal().add_(ridge)
+    return Cholesky(system).solve(targets).contiguous()
+
+
+def solve_ridge(
+    units: Tensor,
+    labels: np.ndarray,
+    balance: np.ndarray,
+    gamma: float,
+    ridge: float,
+    most_centres: int,
+    seed: int,
+) -> tuple[np.ndarray, Tensor]:
+    """Which of the points [N, R] are centres, and their weights. `balance` [N] weighs points."""
+    sizes = np.bincount(labels)
+    targets = units.new_tensor(np.eye(len(sizes))[labels] - 1 / len(sizes))
+    weighing = units.new_tensor(balance)
+    if len(units) <= most_centres:
+        return np.arange(len(units)), solve_exactly(units, targets, ridge / weighing, gamma)
+    rarity = np.sqrt(sizes[labels])  # of being drawn: small classes get more than their share
+    lots = np.random.default_rng(seed).random(len(units)) * rarity
+    chosen = np.sort(lots.argsort()[:most_centres])
+    centres = units[torch.as_tensor(chosen, device=units.device)]
+    stands_for = balance * rarity
+    weights = _nystroem(
+        units, centres, targets, weighing, units.new_tensor(stands_for[chosen]), gamma, ridge
+    )
+    return chosen, weights.contiguous()
+
+
+def within_class_whitener(
+    x: Tensor, labels: np.ndarray, groups: np.ndarray, shrinkage: float
+) -> Tensor:
+    """For centred [N, R]. What varies between the groups of one class is damped the most."""
+    of_group = means_by(x, groups * (labels.max() + 1) + labels)
+    deviations = of_group - means_by(x, labels) + 0.5 * (x - of_group)
+    return whitener(deviations, shrinkage, x.square().sum(1).double().sum().float())
+
+
 @dataclass(frozen=True)
 class KernelRidge:
     mean: Tensor  # [D]
@@ -122,12 +174,7 @@ class KernelRidge:
     def score(self, x: Tensor) -> Tensor:
         """[N, D] gives [N, classes], near 1 for the right class and near 0 for the others."""
         units = normalize(inner(x.to(self.mean) - self.mean, self.projection), dim=1)
-        return torch.cat(
-            [
-                inner(_kernel(some, self.centres, self.gamma), self.weights.T)
-                for some in units.split(_ROWS)
-            ]
-        )
+        return kernel_scores(units, self.centres, self.weights, self.gamma)
 
 
 def fit_ridge(
@@ -146,26 +193,10 @@ def fit_ridge(
     x = x - mean
     axes = principal_axes(x, dimensions, seed)
     x = inner(x, axes)
-    classes = int(labels.max()) + 1
-    of_group = means_by(x, groups * classes + labels)
-    whitening = whitener(
-        of_group - means_by(x, labels) + 0.5 * (x - of_group),
-        shrinkage,
-        x.square().sum(1).double().sum().float(),
-    )
+    whitening = within_class_whitener(x, labels, groups, shrinkage)
     units = normalize(inner(x, whitening), dim=1)
-
     sizes = np.bincount(labels)
-    targets = x.new_tensor(np.eye(classes)[labels] - 1 / classes)
-    balance = x.new_tensor(sizes[sizes > 0].mean() / sizes[labels])  # classes count equally
-    if len(units) <= MOST_CENTRES:
-        centres, system = units, _kernel(units, units, gamma)
-        system.diagonal().add_(ridge / balance)
-        weights = Cholesky(system).solve(targets)
-    else:
-        rarity = np.sqrt(sizes[labels])  # of being drawn: small classes get more than their share
-        lots = np.random.default_rng(seed).random(len(units)) * rarity
-        chosen = torch.as_tensor(np.sort(lots.argsort()[:MOST_CENTRES]), device=x.device)
-        centres, represented = units[chosen], (balance * x.new_tensor(rarity))[chosen]
-        weights = _nystroem(units, centres, targets, balance, represented, gamma, ridge)
-    return KernelRidge(mean, inner(whitening, axes.T), centres, weights.contiguous(), gamma)
+    balance = sizes[sizes > 0].mean() / sizes[labels]  # classes count equally
+    chosen, weights = solve_ridge(units, labels, balance, gamma, ridge, MOST_CENTRES, seed)
+    centres = units[torch.as_tensor(chosen, device=x.device)]
+    return KernelRidge(mean, inner(whitening, axes.T), centres, weights, gamma)

@@ -93,6 +93,8 @@ class DataFacts:
     stereo: bool  # the system asks for channels, and every file has two different ones
     classes: tuple[str, ...]
     clips: int
+    rate: int = 44100  # of the audio, or of the frames
+    width: int | None = None  # values a frame, unless audio
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,10 @@ class Model:
     def score_parts(self, clips: Clips) -> tuple[Tensor, dict[str, Part]]:
         """The scores, and on the way those of its parts, which the results list by name."""
         return self.score(clips), {}
+
+    def score_with_plainness(self, clips: Clips) -> tuple[Tensor, Tensor | None]:
+        """The scores and, if its system `knows_plain_sounds`, [clips]: above 1 for those."""
+        return self.score(clips), None
 
     def embed(self, clips: Clips) -> Tensor | None:
         """[clips, values], if the model has a better vector than its features' statistics."""
@@ -142,6 +148,16 @@ class System(Settings):
     def is_optimistic(self) -> bool:
         """Whether it learns from test clips, as a paper's protocol may."""
         return False
+
+    @property
+    def knows_plain_sounds(self) -> bool:
+        """Whether its models tell plain noise, and score near 1 for a class and near 0 for none."""
+        return False
+
+    @property
+    def lowest_rate(self) -> int | None:
+        """Of the audio that its models cope with, if that is below the training audio's."""
+        return None
 
     def suited_to(self, data: DataFacts) -> System:
         """The system to use on such data. Raises `UserError` if there is none."""

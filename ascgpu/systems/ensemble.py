@@ -1,16 +1,17 @@
-"""The default system: kernel ridge on each of several views of a clip, with scores averaged.
+"""The default system: kernel ridge on many views of a clip, and on altered copies of it.
 
-The average has no weights to fit, so it cannot overfit a few hundred recordings.
+Its blend has no weights to fit, so it cannot overfit a few hundred recordings.
 """
 
-from dataclasses import dataclass, field, replace
-from typing import Annotated
+from dataclasses import dataclass, field, fields, replace
+from typing import Annotated, Any
 
 from ascgpu.core.errors import UserError, listing
-from ascgpu.core.settings import INSTANCE, NOT_EMPTY, Count, Positive, Text, described
+from ascgpu.core.settings import INSTANCE, NOT_EMPTY, Count, Positive, Share, Text, described, whole
+from ascgpu.features.augmentation import Copies, FieldLogMel
 from ascgpu.features.base import Input, Summary
 from ascgpu.features.logmel import LogMel
-from ascgpu.features.views import Covariance, Modulation, Patterns, Percentiles
+from ascgpu.features.views import Changes, Covariance, Modulation, Patterns, Percentiles
 from ascgpu.systems import models
 from ascgpu.systems.background import BackgroundView, Fisher, IVector, Supervector
 from ascgpu.systems.base import DataFacts, Model, System, Task
@@ -21,32 +22,44 @@ Views = Annotated[
     described("views by name, as in '+system.views.x={kind:pooled,of:{kind:nobtc}}'", min_length=1),
 ]
 
-_LOGMEL = LogMel(bands=60, squared=True, floor=1e-8)
-_SIDE = replace(_LOGMEL, channel="side")
+_FIELD = FieldLogMel()
+_SIDE = LogMel(channel="side", bands=60, squared=True, floor=1e-8)
 STANDARD_VIEWS: dict[str, View] = {
-    "percentiles": Percentiles(_LOGMEL),
-    "slopes": Percentiles(_LOGMEL, slopes=True),
-    "patterns": Patterns(_LOGMEL, ternary=True, margin=0.7),
-    "wide_patterns": Patterns(_LOGMEL, frame_step=2, band_step=2),
-    "long_patterns": Patterns(_LOGMEL, frame_step=4),
-    "modulation": Modulation(_LOGMEL),
-    "fisher": Fisher(centred=True),
-    "ivector": IVector(),
+    "percentiles": Percentiles(_FIELD, levelled=True),
+    "slopes": Percentiles(_FIELD, slopes=True),
+    "patterns": Patterns(_FIELD, ternary=True, margin=0.7),
+    "wide_patterns": Patterns(_FIELD, frame_step=2, band_step=2),
+    "long_patterns": Patterns(_FIELD, frame_step=4),
+    "centred_patterns": Patterns(_FIELD, ternary=True, margin=0.7, centred=True),
+    "slow_patterns": Patterns(
+        _FIELD, frame_step=2, margin=0.35, ternary=True, zones=4, centred=True, averaged=4
+    ),
+    "modulation": Modulation(_FIELD),
+    "changes": Changes(_FIELD),
+    "comovement": Covariance(_FIELD, zones=30, floor=0.01),
 }
+ROBUST_ONLY = "patterns", "centred_patterns", "changes"  # they add nothing to the matched ridge
 # These take part only if `use` names them, or if their settings are changed.
 SPARE_VIEWS: dict[str, View] = {
+    "fisher": Fisher(centred=True),
+    "ivector": IVector(),
     "side_percentiles": Percentiles(_SIDE),
     "side_patterns": Patterns(_SIDE, ternary=True, margin=0.7),
     "covariance": Covariance(),
     "supervector": Supervector(),
 }
 _SHIPPED = STANDARD_VIEWS | SPARE_VIEWS
+_MANY_CLIPS = 2000  # beyond this, each has one copy at most
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ensemble(System):
     views: Views = field(default_factory=_SHIPPED.copy)
     use: Annotated[tuple[Text, ...], NOT_EMPTY] | None = None  # None: all but the spare views
+    copies: Annotated[int, whole(0, 3)] = 3  # altered ones of each training clip
+    matched_share: Share = 0.4  # of the ridge that learns without copies
+    separate_weight: Positive = 0.25  # of a view of another feature, which has a ridge to itself
+    rarity: Share = 0.6  # a class's scores grow by (mean size / its size) to this power
     dimensions: Count = 256  # principal axes kept of each view
     shrinkage: Positive = 0.003
     gamma: Positive = 0.7
@@ -61,6 +74,8 @@ class Ensemble(System):
         changed = [name for name, view in self.views.items() if view != _SHIPPED.get(name)]
         if idle := [name for name in changed if name not in self.used_views]:
             raise UserError(f"system.views.{idle[0]} would be ignored: add it to system.use.")
+        if taken := {"robust", "matched"} & self.views.keys():
+            raise UserError(f"A view cannot be named {min(taken)}: a ridge has that name.")
 
     @property
     def used_views(self) -> dict[str, View]:
@@ -69,8 +84,11 @@ class Ensemble(System):
 
     @property
     def inputs(self) -> tuple[Input, ...]:
-        views = self.used_views.values()
-        return tuple(view if isinstance(view, Summary) else view.of for view in views)
+        return self._suited(self.used_views).inputs
+
+    def _suited(self, views: dict[str, View], **facts: Any) -> "SuitedEnsemble":
+        settings = {setting.name: getattr(self, setting.name) for setting in fields(Ensemble)}
+        return SuitedEnsemble(**settings | {"views": views, "use": tuple(views)} | facts)
 
     def suited_to(self, data: DataFacts) -> System:
         """Without the views that such data cannot give."""
@@ -81,7 +99,75 @@ class Ensemble(System):
             return data.input == "audio" or not view.of.needs_audio
 
         views = {name: view for name, view in self.used_views.items() if is_possible(view)}
-        return replace(self, views=views, use=tuple(views)) if views else self
+        if data.input == "features":
+            views = {name: _of_any_values(view) for name, view in views.items()}
+        return self._suited(
+            views or self.used_views,
+            rate=data.rate if data.input == "audio" else SuitedEnsemble.rate,
+            width=data.width,
+            is_large=data.clips > _MANY_CLIPS,
+        )
+
+    def fit(self, task: Task) -> Model:
+        return self._suited(self.used_views).fit(task)
+
+
+def _of_any_values(view: View) -> View:
+    """For frames that are no spectrum: they get no copies, and their level may mean anything."""
+    view = replace(view, of=LogMel()) if isinstance(view.of, FieldLogMel) else view
+    return replace(view, levelled=False) if isinstance(view, Percentiles) else view
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuitedEnsemble(Ensemble):
+    """With the facts of the data that shape its copies."""
+
+    rate: int = 44100  # of the audio; log-mels that a user gives are taken to be of this rate
+    width: int | None = None  # their bands
+    is_large: bool = False
+
+    @property
+    def joined_views(self) -> dict[str, Summary]:
+        return {
+            name: view
+            for name, view in self.used_views.items()
+            if isinstance(view, Summary) and isinstance(view.of, FieldLogMel)
+        }
+
+    @property
+    def separate_views(self) -> dict[str, View]:
+        return {
+            name: view for name, view in self.used_views.items() if name not in self.joined_views
+        }
+
+    @property
+    def copy_count(self) -> int:
+        return min(1, self.copies) if self.is_large else self.copies
+
+    def copies_of(self, view: Summary) -> Copies:
+        return Copies(view, self.copy_count, self.rate)
+
+    def bands_of(self, view: Summary) -> int:
+        assert isinstance(view.of, FieldLogMel)
+        return self.width or view.of.bands
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        copied = self.joined_views.values() if self.copies else ()
+        plain = (view if isinstance(view, Summary) else view.of for view in self.views.values())
+        return (*plain, *map(self.copies_of, copied))
+
+    @property
+    def knows_plain_sounds(self) -> bool:
+        return bool(self.joined_views)
+
+    @property
+    def lowest_rate(self) -> int | None:
+        """Its copies lose up to four fifths of the spectrum, so it copes with lower rates."""
+        copes = self.copies == 3 and all(
+            view.of.copes_with_low_rates for view in self.used_views.values()
+        )
+        return max(min(16000, self.rate // 2), self.rate // 6) if copes else None
 
     def fit(self, task: Task) -> Model:
         return models.ensemble.fit(self, task)

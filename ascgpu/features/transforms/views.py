@@ -14,11 +14,14 @@ from ascgpu.core.frames import Frames, places_within, upload
 from ascgpu.data import copies
 from ascgpu.features.transforms.filters import row_products
 from ascgpu.features.transforms.spectrum import power, tile_values
-from ascgpu.features.views import Patterns
-from ascgpu.parallel import each
+from ascgpu.features.views import Covariance, Patterns, Percentiles
+from ascgpu.parallel import cores, each
+from ascgpu.solvers.linear import batched_inner
 
 _QUANTILES = np.array([0.05, 0.5, 0.95])
-_MOST_COVARIED = 64
+_STEP_QUANTILES = np.array([0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99])
+_CHANGING_ZONES, _SPEEDS = 15, (1, 2, 4, 8, 16)  # the speeds are frames to a mean
+_SCATTER_FRAMES = 64
 _PATCH_FRAMES, _PATCH_BANDS, _PATCH_STEP, _MODULATED_BANDS = 32, 16, 11, 60
 _RATE_EDGES = 0, 1, 2, 4, 8, 16, 24, 28, 31, 32  # rising sweeps, then falling ones
 _NEIGHBOURS = (-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1)
@@ -56,37 +59,97 @@ def _sorted(values: Tensor) -> Tensor:
     if not values.is_cpu:
         return values.sort()[0]
     lanes = values.contiguous().flatten(0, -2)
-    each(np.ndarray.sort, np.array_split(lanes.numpy(), torch.get_num_threads()))
+    each(np.ndarray.sort, np.array_split(lanes.numpy(), cores()))
     return lanes.view(values.shape)
 
 
-def percentiles(clips: Frames, slopes: bool) -> Tensor:
-    if slopes and clips.width > 1:
-        clips = clips.with_values(clips.values.diff(dim=1))
-    vectors = clips.values.new_empty(len(clips), len(_QUANTILES) * clips.width)
+def _quantiles(clips: Frames, shares: np.ndarray) -> Tensor:
+    """[clips, shares · values]"""
+    vectors = clips.values.new_empty(len(clips), len(shares) * clips.width)
     for members, dense in clips.padded(math.inf):
-        ranks = np.round(_QUANTILES * (clips.lengths[members, None, None] - 1)).astype(np.int64)
+        ranks = np.round(shares * (clips.lengths[members, None, None] - 1)).astype(np.int64)
         picked = _sorted(dense.mT).take_along_dim(upload(ranks, dense.device), 2)
         vectors[upload(members, dense.device)] = picked.mT.flatten(1)
     return vectors
 
 
+def percentiles(clips: Frames, view: Percentiles) -> Tensor:
+    if view.slopes and clips.width > 1:
+        clips = clips.with_values(clips.values.diff(dim=1))
+    vectors = _quantiles(clips, _QUANTILES)
+    if view.levelled:
+        middle = slice(clips.width // 10, max(1, clips.width * 6 // 10))
+        vectors -= clips.means()[:, middle].mean(1, keepdim=True)
+    return vectors
+
+
+@lru_cache(16)
+def _pooling(bands: int, zones: int, device: torch.device) -> Tensor:
+    return functional.adaptive_avg_pool1d(torch.eye(bands, device=device)[None], zones)[0]
+
+
 def _with_bands(clips: Frames, bands: int) -> Frames:
     if clips.width == bands:
         return clips
-    return clips.with_values(functional.adaptive_avg_pool1d(clips.values[None], bands)[0])
+    pooling = _pooling(clips.width, bands, clips.values.device)
+    return clips.with_values(row_products(clips.values, pooling))
 
 
-def log_covariance(clips: Frames) -> Tensor:
-    clips = _with_bands(clips, min(_MOST_COVARIED, clips.width)).centred()
+def _averaged(clips: Frames, size: int) -> Frames:
+    """Means of `size` frames, which overlap by half. A clip too short for that stays as it is."""
+    if size == 1:
+        return clips
+    sizes = np.where(clips.lengths >= 2 * size, size, 1)
+    steps = np.maximum(1, sizes // 2)
+    counts = (clips.lengths - sizes) // steps + 1
+    owners, places = places_within(counts)
+    spans = Frames(clips.values, clips.starts[owners] + places * steps[owners], sizes[owners])
+    return Frames.packed(spans.means(), counts)
+
+
+def changes(clips: Frames) -> Tensor:
+    zones, parts = _with_bands(clips, _CHANGING_ZONES), []
+    for size in _SPEEDS:
+        slow = _averaged(zones, size)
+        lags = np.minimum(min(size, 2), slow.lengths - 1)
+        before, after = (
+            Frames(slow.values, slow.starts + at, slow.lengths - lags) for at in (0, lags)
+        )
+        steps = slow.take(after.rows()).sub_(slow.take(before.rows()))
+        parts.append(_quantiles(Frames.packed(steps, before.lengths), _STEP_QUANTILES))
+    steps = 3 * torch.cat(parts, 1)
+    return steps.sign() * (steps.abs() + (steps.square() + 1).sqrt_()).log_()  # asinh
+
+
+def _logarithms(matrices: Tensor, floor: float) -> Tensor:
+    """Of symmetric float64 [N, D, D]. NumPy takes one core a matrix, so it always rounds alike."""
+
+    def logarithm(spread: Any, axes: Any, log: Callable[[Any], Any]) -> Any:
+        return (axes * log(spread.clip(min=0) + floor)[:, None]) @ axes.mT
+
+    if not matrices.is_cpu:
+        return logarithm(*torch.linalg.eigh(matrices), torch.log)
+    shares = np.array_split(matrices.numpy(), min(cores(), 1 + len(matrices) // 16))
+    parts = each(lambda share: logarithm(*np.linalg.eigh(share), np.log), shares)
+    return torch.from_numpy(np.concatenate(parts))
+
+
+def log_covariance(clips: Frames, view: Covariance) -> Tensor:
+    clips = _with_bands(clips, min(view.zones, clips.width)).centred()
     device, width = clips.values.device, clips.width
-    scatters = torch.empty(len(clips), width, width, dtype=torch.float64, device=device)
-    for members, dense in clips.padded(0):
-        scatters[upload(members, device)] = dense.double().mT @ dense.double()
-    spread, axes = torch.linalg.eigh(scatters / upload(clips.lengths, device)[:, None, None])
-    logarithms = (axes * (spread.clamp(min=0) + 1e-4).log()[:, None]) @ axes.mT
+    # In blocks of one length, so that a clip's sums do not depend on the clips beside it.
+    owners, blocks = clips.chunks(_SCATTER_FRAMES)
+    times, lengths = np.arange(_SCATTER_FRAMES), blocks.lengths[:, None]
+    dense = clips.take(blocks.starts[:, None] + np.minimum(times, lengths - 1))
+    dense = dense.masked_fill_(upload(times >= lengths, device)[..., None], 0).mT
+    counts = np.bincount(owners)
+    scatters = Frames.packed(batched_inner(dense, dense).flatten(1), counts).means().double()
+    covariances = (scatters * upload(counts / clips.lengths, device)[:, None]).view(
+        -1, width, width
+    )
     rows, columns = torch.triu_indices(width, width, device=device)
-    return (logarithms[:, rows, columns] * torch.where(rows == columns, 1, math.sqrt(2))).float()
+    upper = _logarithms(covariances, view.floor)[:, rows, columns]
+    return (upper * torch.where(rows == columns, 1, math.sqrt(2))).float()
 
 
 @lru_cache(8)
@@ -120,6 +183,7 @@ def modulation(clips: Frames) -> Tensor:
 
 
 def patterns(clips: Frames, view: Patterns) -> Tensor:
+    clips = _averaged(clips.centred() if view.centred else clips, view.averaged)
     frames, bands, device = clips.values, clips.width, clips.values.device
     across = view.band_step
     padded = functional.pad(frames[None], (across, across), "replicate")[0]

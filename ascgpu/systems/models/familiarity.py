@@ -15,7 +15,8 @@ from ascgpu.solvers.linear import squared_distances
 from ascgpu.systems.base import Clips, Task
 from ascgpu.systems.models.scaling import Scaling
 
-# The default MFCC's fold bands, so they cost next to nothing. Cepstra take white noise for rain.
+# The bands behind the default MFCCs, so they cost next to nothing. The MFCCs themselves would not
+# do: they smooth the spectrum so much that white noise looks like rain.
 BAND_PROFILE = Pooled(LogMel(scale="htk", squared=True, floor=1e-6))
 
 _MOST_KEPT = 2000

@@ -82,6 +82,12 @@ class TiledModel(Composite):
         parts = {name: replace(p, scores=_means(p.scores, counts)) for name, p in parts.items()}
         return _means(scores, counts), parts
 
+    def score_with_plainness(self, clips: Clips) -> tuple[Tensor, Tensor | None]:
+        tiles, counts = _as_clips(clips, self.seconds)
+        scores, plainness = self.model.score_with_plainness(tiles)
+        by_clip = None if plainness is None else _means(plainness[:, None], counts)[:, 0]
+        return _means(scores, counts), by_clip
+
     def embed(self, clips: Clips) -> Tensor | None:
         tiles, counts = _as_clips(clips, self.seconds)
         vectors = self.model.embed(tiles)

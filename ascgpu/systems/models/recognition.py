@@ -1,0 +1,33 @@
+"""Telling sounds of no known class by how weakly the best class answers to them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_FLAGGED_SHARE = 0.04  # of held-out clips of the known classes
+_HIGHEST_LIMIT = 0.7  # where classes are easy, even their weakest clips answer strongly
+
+
+@dataclass(frozen=True)
+class Recognition:
+    """For a model whose scores are near 1 for a class's own clips, and near 0 for others."""
+
+    typical: Tensor  # [classes] each one's median score on its own held-out clips
+    limit: float  # a best score under this share of its class's typical one is unfamiliar
+
+    @staticmethod
+    def of(scores: np.ndarray, labels: np.ndarray, device: torch.device) -> "Recognition":
+        """From held-out scores [N, classes]. A class that has none counts as an average one."""
+        right, classes = scores[np.arange(len(labels)), labels], scores.shape[1]
+        by_class = [right[labels == c] if c in labels else right for c in range(classes)]
+        typical = np.maximum([*map(np.median, by_class)], 1 / classes)
+        strengths = scores.max(1) / typical[scores.argmax(1)]
+        limit = min(float(np.quantile(strengths, _FLAGGED_SHARE, method="lower")), _HIGHEST_LIMIT)
+        return Recognition(torch.tensor(typical, dtype=torch.float32, device=device), limit)
+
+    def is_unfamiliar(self, scores: Tensor, plainness: Tensor) -> Tensor:
+        """[clips]"""
+        best, labels = scores.max(1)
+        return (best < self.limit * self.typical[labels]) | (plainness > 1)
