@@ -23,7 +23,7 @@ def _one_versus_rest(decision: Tensor) -> Tensor:
 
 
 def _one_versus_one(decision: Tensor) -> Tensor:
-    first, second = torch.triu_indices(*decision.shape[-2:], 1)
+    first, second = torch.triu_indices(decision.shape[-2], decision.shape[-1], 1)
     return decision[..., first, second]
 
 

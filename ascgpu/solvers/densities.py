@@ -14,7 +14,7 @@ IMPOSSIBLE = -1e30  # the log-weight of an unused component; -inf would make NaN
 STARVED = 1e-3  # a component with less than this share of one frame is dropped
 # Expanding (z - μ)² / σ² loses about 1e-6 · μ² / σ² in float32, and 1e-14 · μ² / σ² in float64.
 # These are the largest such ratios that each is trusted with.
-FLOAT32_REACH, FLOAT64_REACH = 1e4, 1e11
+FLOAT32_REACH, FLOAT64_REACH = 3e4, 1e11
 
 
 class EmState(NamedTuple):

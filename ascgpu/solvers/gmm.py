@@ -15,7 +15,7 @@ from ascgpu.solvers.kernels import checks_convergence, passes, tiled
 from ascgpu.solvers.kmeans import kmeans
 from ascgpu.solvers.seeding import rough_moments, sample, whole_lanes
 
-_UPDATES_A_SAMPLE = 3
+_UPDATES_A_SAMPLE = 6
 _VALUES_HELD = {"cpu": 1 << 21, "cuda": 1 << 26}  # intermediate values at a time
 
 

@@ -44,9 +44,16 @@ def test_a_mixture_equals_scikit_learns_from_the_same_start():
     start = {"weights_init": [0.2, 0.3, 0.5], "means_init": x[:3], "precisions_init": x[:3] ** 0}
     ours = GaussianMixture(3, **start).fit(x)
     theirs = mixture.GaussianMixture(3, covariance_type="diag", **start).fit(x)
-    for name in "weights_ means_ covariances_ precisions_cholesky_ n_iter_ lower_bound_".split():
+    for name in [
+        "weights_",
+        "means_",
+        "covariances_",
+        "precisions_cholesky_",
+        "n_iter_",
+        "lower_bound_",
+    ]:
         np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-4)
-    for name in "predict predict_proba score_samples score bic aic".split():
+    for name in ["predict", "predict_proba", "score_samples", "score", "bic", "aic"]:
         actual, expected = (getattr(model, name)(new) for model in (ours, theirs))
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-4)
     assert ours.converged_
