@@ -130,7 +130,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", type=torch.device)
     device = torch.empty(0, device=parser.parse_args().device).device
-    torch.use_deterministic_algorithms(device.type == "cpu")  # fills new buffers with NaN
+    torch.set_deterministic_debug_mode(2 * (device.type == "cpu"))  # fills new buffers with NaN
     fused = import_module("ascgpu.solvers.kernels.fused")
     longest = 1100
     if device.type == "cpu":  # the interpreter is slow, so a sequence spans two chunks sooner

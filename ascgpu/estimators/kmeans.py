@@ -17,6 +17,7 @@ from sklearn.utils.validation import validate_data
 from torch import Tensor
 
 from ascgpu.estimators import inputs
+from ascgpu.solvers.densities import FLOAT32_REACH
 from ascgpu.solvers.kmeans import kmeans, nearest
 from ascgpu.solvers.linear import squared_distances
 
@@ -74,6 +75,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         )
         self.cluster_centers_ = (clustering.centres[0, 0].cpu().numpy() + origin).astype(data.dtype)
         self.n_iter_, self._n_features_out = int(clustering.steps), self.n_clusters
+        # Float32 finds the nearest centre several times as fast, unless the clusters are too tight.
+        spread = self.cluster_centers_.astype(np.float64).var(0).sum()
+        self._float32_will_do = spread * len(data) <= FLOAT32_REACH * float(clustering.inertia)
         self.labels_, self.inertia_ = self._assign(inputs.as_tensor(data))
         if (filled := np.count_nonzero(np.bincount(self.labels_))) < self.n_clusters:
             message = (
@@ -88,8 +92,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         )
 
     def _assign(self, points: Tensor) -> tuple[np.ndarray, float]:
-        labels, squares = (part.cpu().numpy() for part in nearest(points, self._centres()))
-        return labels.astype(np.int32), float(squares.sum())
+        centres = self._centres().to(points.dtype if self._float32_will_do else torch.float64)
+        labels, squares = (part.cpu().numpy() for part in nearest(points, centres))
+        return labels.astype(np.int32), float(squares.sum(dtype=np.float64))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Each row's nearest centre: [N]."""

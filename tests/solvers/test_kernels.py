@@ -15,7 +15,8 @@ def test_tiled_passes_equal_float64(width, size):
 
 def test_triton_kernels_equal_float64_in_the_interpreter():
     pytest.importorskip("triton")
-    finished = python("-m", "experiments.kernel_check", "cpu", TRITON_INTERPRET="1").ok()
+    program = "import tests.solvers.quick_interpreter, experiments.kernel_check as k; k.main()"
+    finished = python("-c", program, "cpu", TRITON_INTERPRET="1").ok()
     assert finished.out.count("agree") == len(SHAPES)
 
 
@@ -23,6 +24,7 @@ def test_the_solvers_work_on_the_triton_kernels_with_a_gpus_loop():
     pytest.importorskip("triton")
     program = """
 import torch
+import tests.solvers.quick_interpreter
 from ascgpu.solvers import gmm, kmeans
 from ascgpu.solvers.kernels import fused
 from tests.solvers.test_kmeans import blobs
