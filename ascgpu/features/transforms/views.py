@@ -184,22 +184,28 @@ def modulation(clips: Frames) -> Tensor:
 
 def patterns(clips: Frames, view: Patterns) -> Tensor:
     clips = _averaged(clips.centred() if view.centred else clips, view.averaged)
-    frames, bands, device = clips.values, clips.width, clips.values.device
-    across = view.band_step
-    padded = functional.pad(frames[None], (across, across), "replicate")[0]
-    earlier, later = clips.neighbours([-view.frame_step, view.frame_step]).unbind(1)
-    in_time = {-1: padded.index_select(0, earlier), 0: padded, 1: padded.index_select(0, later)}
-    # A code counts on from the first bin of its clip and zone.
-    zones = torch.arange(bands, dtype=torch.int32, device=device) * view.zones // bands
-    owners = np.repeat(np.arange(len(clips), dtype=np.int32), clips.lengths)
-    first_bins = 256 * (upload(owners * view.zones, device)[:, None] + zones)
-    histograms, differs = [], torch.empty_like(frames)
+    bands, across, device = clips.width, view.band_step, clips.values.device
+    # With its edges repeated, and a spare row at either end, each neighbour is a shift of the flat
+    # array. What is computed for those edges is not counted.
+    width, size = bands + 2 * across, len(clips.values) * (bands + 2 * across)
+    edges = (clips.values[:, at].expand(-1, across) for at in (slice(1), slice(-1, None)))
+    padded = torch.cat([next(edges), clips.values, next(edges)], 1)
+    rows = functional.pad(clips.neighbours([-view.frame_step, 0, view.frame_step]).T, (1, 1))
+    in_time = [padded.index_select(0, some).view(-1) for some in rows]
+    # A code counts on from the first bin of its clip and zone; the edges have a zone of their own.
+    zones = np.pad(np.arange(bands) * view.zones // bands, across, constant_values=view.zones)
+    first_bins = np.repeat(np.arange(len(clips)) * (view.zones + 1), clips.lengths)
+    by_row, by_band = (upload(256 * bins.astype(np.int32), device) for bins in (first_bins, zones))
+    histograms, (limit, differs, codes) = [], padded.new_empty(3, size)
     for compare, sign in ((torch.gt, 1), (torch.lt, -1))[: 1 + view.ternary]:
-        codes, limit = torch.zeros_like(frames), frames + sign * view.margin
+        torch.add(padded.view(-1), sign * view.margin, out=limit)
         for bit, (time, band) in enumerate(_NEIGHBOURS):
-            neighbour = in_time[time].narrow(1, (1 + band) * across, bands)
-            codes.add_(compare(neighbour, limit, out=differs), alpha=1 << bit)
-        bins = codes.int().add_(first_bins).flatten()
-        counts = torch.bincount(bins, minlength=256 * view.zones * len(clips))
-        histograms.append(counts.view(len(clips), -1))
+            neighbours = in_time[1 + time].narrow(0, width + band * across, size)
+            compare(neighbours, limit, out=differs if bit else codes)
+            if bit:
+                codes.add_(differs, alpha=1 << bit)
+        bins = differs.view(torch.int32).view(-1, width).copy_(codes.view(-1, width))
+        bins.add_(by_band).add_(by_row[:, None])
+        counts = torch.bincount(bins.view(-1), minlength=256 * (view.zones + 1) * len(clips))
+        histograms.append(counts.view(len(clips), -1)[:, :-256])
     return (torch.cat(histograms, 1) / upload(clips.lengths, device)[:, None]).sqrt_()
