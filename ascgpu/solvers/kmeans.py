@@ -59,6 +59,8 @@ def nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
 
 def _refill(points: Tensor, shift: Tensor, centres: Tensor, empty: Tensor) -> bool:
     """Move one solution's empty centres, in place, to the points farthest from the others."""
+    if empty.all():
+        raise ValueError("expected finite frames, got some that are nearest to no centre")
     _, distances = nearest(points, centres[~empty] + shift)
     farthest = distances.topk(min(int(empty.sum()), len(distances)))
     # Below this, a distance is round-off: there are fewer distinct points than centres.

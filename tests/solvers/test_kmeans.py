@@ -67,3 +67,10 @@ def test_a_code_for_missing_values_does_not_blur_the_other_columns():
     theirs = KMeans(4, init=x[:4].numpy(), n_init=1, tol=0).fit(x.double().numpy())
     np.testing.assert_allclose(ours.centres[0, 0], theirs.cluster_centers_, atol=1e-3)
     assert ours.inertia.item() == pytest.approx(theirs.inertia_, rel=1e-5)
+
+
+def test_a_frame_that_is_no_number_is_refused():
+    x = blobs(0, 300)
+    x[7, 0] = torch.nan
+    with pytest.raises(ValueError, match="finite"):
+        kmeans(x, 3)
