@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import numpy as np
 import torch
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 SILENT, UNFAMILIAR = "silent", "unfamiliar"
 # Starting CUDA takes seconds, in which a CPU gets through about this many bytes of audio.
 _WORTH_A_GPU = 1 << 30
+Outcome = TypeVar("Outcome")
 _Seconds = Annotated[float, number(SHORTEST)]
 
 
@@ -118,7 +119,8 @@ class Classifier:
         return Prediction(self.classes[best], by_class[self.classes[best]], flag, by_class)
 
     @torch.no_grad()
-    def _predictions(self, clips: Clips) -> list[Prediction]:
+    def _assessed(self, clips: Clips) -> tuple[np.ndarray, list[str]]:
+        """Calibrated probabilities [clips, classes], and each clip's flag."""
         scores, plainness = self.model.score_with_plainness(clips)
         if isinstance(self.familiarity, Recognition):
             assert plainness is not None
@@ -126,7 +128,10 @@ class Classifier:
         else:
             is_unfamiliar = self.familiarity.strangeness(clips) > 1
         flags = [UNFAMILIAR if unfamiliar else "" for unfamiliar in is_unfamiliar.tolist()]
-        return [*map(self.decide, self.calibration(scores), flags)]
+        return self.calibration(scores), flags
+
+    def _predictions(self, clips: Clips) -> list[Prediction]:
+        return [*map(self.decide, *self._assessed(clips))]
 
     def _batches(self, requests: Sequence[Request]) -> Iterator[tuple[Classifier, Computed]]:
         placed = self._placed_for([request.origin for request in requests])
@@ -199,21 +204,39 @@ class Classifier:
         ]
         return torch.cat(parts, 1)
 
+    def _of_all(
+        self,
+        work: Callable[[Classifier, Clips], Outcome],
+        recordings: Iterable[Any],
+        rate: int | None,
+    ) -> list[Outcome]:
+        """The outcome of `work` on each batch. A bad or silent recording is an error."""
+        if not (requests := self._requests(recordings, rate)):
+            raise UserError("There are no recordings in the list.")
+        outcomes = []
+        for placed, batch in self._batches(requests):
+            for piece in batch.pieces:
+                if piece.failure:
+                    raise named(piece.failure, requests[piece.request], piece.request)
+            outcomes.append(work(placed, Clips.unnamed(batch.inputs)))
+        return outcomes
+
+    def assess(
+        self, recordings: Iterable[Any], rate: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Probabilities [recordings, classes], given that each is of a known class; and flags."""
+        probabilities, flags = zip(
+            *self._of_all(Classifier._assessed, recordings, rate), strict=True
+        )
+        return np.concatenate(probabilities), np.concatenate(flags)
+
     def embed(self, recordings: Iterable[Any], rate: int | None = None) -> np.ndarray:
         """A vector for each recording: [recordings, values] float32.
 
         The ensemble's are of unit length, in the space where it compares clips. Other systems give
         the means and deviations of their features.
         """
-        requests, parts = self._requests(recordings, rate), []
-        if not requests:
-            raise UserError("There are no recordings in the list.")
-        for placed, batch in self._batches(requests):
-            for piece in batch.pieces:
-                if piece.failure:
-                    raise named(piece.failure, requests[piece.request], piece.request)
-            parts.append(placed._vectors(Clips.unnamed(batch.inputs)).float().cpu())
-        return torch.cat(parts).numpy()
+        return torch.cat(self._of_all(Classifier._vectors, recordings, rate)).float().cpu().numpy()
 
     def evaluate(self, data: Corpus) -> Results:
         """Score it on other labelled recordings, which may lack classes or have new ones."""

@@ -114,8 +114,7 @@ def test_an_added_view_and_a_branchs_inner_folds_take_effect(train, scenes):
     parts = train(
         *data, "+system.views.x={kind:pooled,of:{kind:nobtc}}", "+system.views.patterns.zones=4"
     )["parts"]
-    assert {"x", "fisher"} <= parts.keys()
-    assert "covariance" not in parts
+    assert {"x", "robust", "matched"} == parts.keys()
     assert [*Ensemble(views={"x": Pooled()}).used_views] == ["x"]
 
     def chosen(folds):
