@@ -1,6 +1,8 @@
 """Ending a command with a short message in place of a traceback."""
 
+import atexit
 import errno
+import gc
 import io
 import os
 import sys
@@ -34,6 +36,8 @@ def guarded(main: Callable[[], int | None]) -> NoReturn:
     # torch's idle threads wait busily for milliseconds by default. That starves the threads that
     # read files, and other processes on the same cores, such as the jobs of a sweep.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    gc.set_threshold(100_000)  # importing torch makes a million objects, and no garbage
+    atexit.register(gc.freeze)  # which spares the exit a last look at all of them
     show_progress()
     if sys.stdout is None:  # it was closed before the command started
         sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
