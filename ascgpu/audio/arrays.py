@@ -1,7 +1,7 @@
 """Arrays in memory and `.npy` files, read through the same calls as a `Recording`."""
 
 import io
-import mmap
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -56,12 +56,15 @@ def pcm_scale(sample_bytes: int) -> float:
 class ArrayRecording:
     is_plain = True
 
-    def __init__(self, values: np.ndarray, rate: int) -> None:
-        if not values.size:
+    def __init__(self, shape: tuple[int, ...], rate: int) -> None:
+        if not all(shape):
             raise BadFile("is empty: it holds no samples")
-        self._values, self._position = values, 0
-        self.format = SampleFormat(rate, values.shape[1], "float32")
-        self.expected_frames = len(values)
+        self.format, self.expected_frames = SampleFormat(rate, shape[1], "float32"), shape[0]
+        self._position = 0
+
+    def _fill(self, values: np.ndarray, first: int) -> None:
+        """Float32 [frames, width], from this frame on."""
+        raise NotImplementedError
 
     def skip(self, frames: int) -> int:
         frames = min(frames, self.expected_frames - self._position)
@@ -70,8 +73,8 @@ class ArrayRecording:
 
     def read_into(self, raw: np.ndarray) -> int:
         first, frames = self._position, self.skip(len(raw))
-        with np.errstate(over="ignore"):
-            raw.view("<f4")[:frames] = self._values[first : first + frames]
+        with np.errstate(over="ignore"):  # what overflows is then named as not finite
+            self._fill(raw.view("<f4")[:frames], first)
         return frames
 
     def content_digest(self) -> None:
@@ -84,7 +87,16 @@ class ArrayRecording:
         return self
 
     def __exit__(self, *_: object) -> None:
-        del self._values  # which unmaps a file
+        pass
+
+
+class _InMemory(ArrayRecording):
+    def __init__(self, samples: Samples) -> None:
+        super().__init__(samples.values.shape, samples.rate)
+        self._values = samples.values
+
+    def _fill(self, values: np.ndarray, first: int) -> None:
+        values[:] = self._values[first : first + len(values)]
 
 
 @lru_cache(4096)
@@ -98,31 +110,53 @@ def _npy_layout(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     return parse(file)
 
 
-def _mapped(path: Path, kind: str) -> np.ndarray:
+class _Npy(ArrayRecording):
+    def __init__(self, file: io.FileIO, source: Source) -> None:
+        if not (start := file.read(_NPY_HEADER_BYTES)):
+            raise BadFile("is empty (0 bytes)")
+        self._file, self._offset = file, 10 + int.from_bytes(start[8:10], "little")
+        self._offset += 2 * (start[6:7] != b"\1")  # later versions give the length in four bytes
+        cut = BadFile(f"is truncated or not a .npy array, which data.input={source.input} expects")
+        try:
+            header = (start + file.read(max(0, self._offset - len(start))))[: self._offset]
+            shape, self._by_column, self._dtype = _npy_layout(header)
+        except (ValueError, TypeError, EOFError, SyntaxError, TokenError) as error:
+            raise cut from error
+        if len(shape) == 1 and source.input == "features":
+            shape = 1, *shape
+        if len(shape) != 2 or self._dtype.kind not in "fiu" or not shape[1]:
+            raise BadFile(f"holds {self._dtype} {shape}; expected numbers as (frames, values)")
+        if file.seek(0, io.SEEK_END) < self._offset + shape[0] * shape[1] * self._dtype.itemsize:
+            raise cut
+        super().__init__(shape, source.rate)
+
+    def _fill(self, values: np.ndarray, first: int) -> None:
+        if self._by_column:
+            shape = self.expected_frames, values.shape[1]
+            mapped = np.memmap(self._file, self._dtype, "r", self._offset, shape, "F")
+            values[:] = mapped[first : first + len(values)]
+            return
+        stored = values if self._dtype == values.dtype else np.empty(values.shape, self._dtype)
+        self._file.seek(self._offset + first * values.shape[1] * self._dtype.itemsize)
+        if stored.size and self._file.readinto(stored.data) < stored.nbytes:
+            raise BadFile("is truncated: it became shorter while it was read")
+        if stored is not values:
+            values[:] = stored
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+
+def _open_npy(path: Path, source: Source) -> _Npy:
     try:
-        with path.open("rb", buffering=0) as file:
-            if not (start := file.read(_NPY_HEADER_BYTES)):
-                raise BadFile("is empty (0 bytes)")
-            if (length := 10 + int.from_bytes(start[8:10], "little")) != len(start):
-                length += 2 * (start[6:7] != b"\1")
-                start = (start + file.read(max(0, length - len(start))))[:length]
-            shape, fortran_order, dtype = _npy_layout(start)
-            if len(shape) == 1 and kind == "features":
-                shape = 1, *shape
-            if len(shape) != 2 or dtype.kind not in "fiu" or not shape[1]:
-                raise BadFile(f"holds {dtype} {shape}; expected numbers as (frames, values)")
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            return np.ndarray(shape, dtype, content, length, order="F" if fortran_order else "C")
+        with ExitStack() as opened:
+            recording = _Npy(opened.enter_context(io.FileIO(path)), source)
+            opened.pop_all()  # the recording closes it
+            return recording
     except FileNotFoundError as error:
         raise BadFile("is missing") from error
     except OSError as error:
         raise BadFile(f"cannot be opened: {error.strerror}") from error
-    except BadFile:
-        raise
-    except (ValueError, TypeError, EOFError, SyntaxError, TokenError) as error:
-        raise BadFile(
-            f"is truncated or not a .npy array, which data.input={kind} expects"
-        ) from error
 
 
 Origin = Path | Samples
@@ -131,7 +165,7 @@ Opened = Recording | ArrayRecording
 
 def open_origin(origin: Origin, source: Source, header_only: bool = False) -> Opened:
     if isinstance(origin, Samples):
-        return ArrayRecording(origin.values, origin.rate)
+        return _InMemory(origin)
     if source.input == "audio":
         return Recording(origin, in_memory=not header_only)
-    return ArrayRecording(_mapped(origin, source.input), source.rate)
+    return _open_npy(origin, source)

@@ -2,9 +2,9 @@
 
 import dataclasses
 from functools import cache
-from typing import Any, cast
+from typing import Any, Self, cast
 
-from hydra.core.config_store import ConfigStore
+from hydra.core.config_store import ConfigNode, ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
 from ascgpu.cli.jobs import ExtractJob, TrainJob
@@ -25,6 +25,13 @@ def _node(kind: type) -> dict[str, Any]:
     return {name: kinds.describe(usual.get(name)) for name in names}
 
 
+class _Shared(ConfigNode):
+    """Hydra copies its whole store for each look-up, which would take seconds for `--help`."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # Hydra never changes one: it loads a copy of the node within
+
+
 @cache
 def register_defaults() -> None:
     """As the group `defaults`, from which the files in conf/ start."""
@@ -33,8 +40,12 @@ def register_defaults() -> None:
         "train": _node(TrainJob),
         "extract": _node(ExtractJob) | {"data": _node(InputSettings)},
     }
+    store = ConfigStore.instance()
     for name, node in nodes.items():
-        ConfigStore.instance().store(name, node, "defaults")
+        store.store(name, node, "defaults")
+    store.repo["defaults"] = {
+        n: _Shared(**vars(node)) for n, node in store.repo["defaults"].items()
+    }
 
 
 def _may_add(cfg: DictConfig, key: str, groups: set[str]) -> bool:

@@ -231,7 +231,7 @@ def fit_gmm(
     iterations: int = 40,
     tolerance: float = 1e-3,
     regularisation: float = 1e-3,
-    warm_up: float = 0.9,
+    warm_up: float = 0.95,
     seed: int = 0,
     start: Mixtures | None = None,
     device: torch.device | None = None,

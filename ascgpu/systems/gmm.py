@@ -19,7 +19,7 @@ class Gmm(System):
     iterations: Iterations = 40
     tolerance: Annotated[float, number(0)] = 1e-3
     regularisation: Positive = 1e-3
-    warm_up: Share = 0.9  # of the iterations, which a large class spends on samples of its frames
+    warm_up: Share = 0.95  # of the iterations, which a large class spends on samples of its frames
 
     @property
     def inputs(self) -> tuple[Input, ...]:

@@ -3,6 +3,7 @@ import pytest
 import soundfile
 import torch
 
+from ascgpu import UserError
 from ascgpu.audio import cutting
 from ascgpu.audio.batches import Reading, Request, batches
 from ascgpu.audio.source import Source
@@ -189,3 +190,16 @@ def test_a_file_too_long_for_one_clip_is_refused_but_can_be_windowed(train, tone
     monkeypatch.setattr(cutting, "MOST_VALUES", 5000)
     command("predict", train.out, tones / "low/0.wav").fails("--window")
     assert len(command("predict", train.out, tones / "low/0.wav", "--window", 0.25).ok().rows) == 2
+
+
+@pytest.mark.parametrize("dtype", ["<f4", "<f8", ">f4", "<f2", "<i2"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_an_array_is_read_in_any_type_and_order(tmp_path, dtype, order):
+    frames = np.random.default_rng(0).integers(-99, 99, (30, 4))
+    np.save(path := tmp_path / "a.npy", frames.astype(dtype, order=order))
+    np.testing.assert_array_equal(
+        computed([LogMel()], path, rate=50, kind="features")[0][0], frames
+    )
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(UserError, match="truncated"):
+        computed([LogMel()], path, rate=50, kind="features")
