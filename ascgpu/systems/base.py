@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 
@@ -56,10 +56,18 @@ class Task:
     classes: tuple[str, ...]
     seed: int
     device: torch.device
+    shares: np.ndarray | None = (
+        None  # [N] where these are tiles: the share of its clip that each is
+    )
 
     def select(self, indices: np.ndarray) -> Self:
-        labels, groups = self.labels[indices], self.groups[indices]
-        return replace(self, clips=self.clips.select(indices), labels=labels, groups=groups)
+        return replace(
+            self,
+            clips=self.clips.select(indices),
+            labels=self.labels[indices],
+            groups=self.groups[indices],
+            shares=None if self.shares is None else self.shares[indices],
+        )
 
     def throughout(self, change: Callable[[Task], Task]) -> Task:
         """Apply a change to every set of clips that the task holds."""
@@ -139,6 +147,9 @@ class Composite(Model):
 @dataclass(frozen=True, kw_only=True)
 class System(Settings):
     """A way to train a classifier: settings only."""
+
+    # Where clips are cut into tiles, how many more it can take of a long clip than of a short.
+    tile_surplus: ClassVar[int] = 1
 
     @property
     def inputs(self) -> tuple[Input, ...]:

@@ -64,6 +64,7 @@ class Ensemble(System):
     shrinkage: Positive = 0.003
     gamma: Positive = 0.7
     ridge: Positive = 0.03
+    tile_surplus = 4  # which its boosts make up for
 
     def __post_init__(self) -> None:
         super().__post_init__()

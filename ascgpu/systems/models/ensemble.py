@@ -157,6 +157,7 @@ def fit(system: SuitedEnsemble, task: Task) -> BlendModel:
         share = system.matched_share if joined.matched else 0
         weights = {"robust": 1 - share} | ({"matched": share} if share else {}) | weights
     shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
-    sizes = np.bincount(task.labels)
-    boosts = torch.tensor((sizes.mean() / sizes) ** system.rarity, device=task.device)
-    return BlendModel(joined, separate, shares, boosts.float())
+    clips = np.bincount(task.labels, task.shares)
+    tiles = np.bincount(task.labels) / clips  # more of one clip raise a score, but teach little
+    boosts = (clips.mean() / clips) ** system.rarity * tiles.mean() / tiles
+    return BlendModel(joined, separate, shares, torch.tensor(boosts, device=task.device).float())

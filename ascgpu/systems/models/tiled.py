@@ -95,10 +95,20 @@ class TiledModel(Composite):
 
 
 def fit_tiled(system: System, task: Task, seconds: float) -> Model:
+    """Long clips give only a few of their tiles, or their classes would outweigh the short ones."""
+    counts = tile_counts(task.clips[Duration()].gather()[:, 0].cpu().numpy(), seconds)
+    fewest = min(counts[task.labels == label].mean() for label in np.unique(task.labels))
+    most = round(fewest * system.tile_surplus)
+
     def tiled(task: Task) -> Task:
         tiles, counts = _as_clips(task.clips, seconds)
-        labels, groups = task.labels.repeat(counts), task.groups.repeat(counts)
-        return replace(task, clips=tiles, labels=labels, groups=groups)
+        used = np.minimum(counts, most)
+        owners, places = places_within(used)
+        # Evenly spread over the clip, from a random start.
+        starts = np.random.default_rng(task.seed).random(len(counts))
+        places = ((places + starts[owners]) * (counts / used)[owners]).astype(np.int64)
+        chosen = (counts.cumsum() - counts)[owners] + places
+        return replace(task.select(owners), clips=tiles.select(chosen), shares=1 / used[owners])
 
     model = fit(system, task.throughout(tiled))
     return TiledModel(model, seconds, details=model.details | {"tile_seconds": seconds})
