@@ -1,6 +1,7 @@
 """Hydra's configs: their defaults come from Python, and a setting that does nothing is an error."""
 
 import dataclasses
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, cast
 
@@ -10,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from ascgpu.cli.jobs import ExtractJob, TrainJob
 from ascgpu.core import kinds
 from ascgpu.core.errors import UserError
-from ascgpu.core.settings import defaults
+from ascgpu.core.settings import checked, defaults
 from ascgpu.data.settings import InputSettings
 
 _AUDIO_ONLY = "features.window", "features.hop", "features.bands", "features.floor"
@@ -48,7 +49,31 @@ def _may_add(cfg: DictConfig, key: str, groups: set[str]) -> bool:
     return plugin or bool({"branches", "views", "groups"} & {*key.split(".")})
 
 
-def _require_used(cfg: DictConfig, overrides: list[str], groups: set[str]) -> None:
+def _of_kind(tree: Any, kind: str) -> Iterator[dict[str, Any]]:
+    """The nodes of this kind, at any depth."""
+    if isinstance(tree, dict):
+        for part in tree.values():
+            yield from _of_kind(part, kind)
+        if tree.get("kind") == kind:
+            yield tree
+
+
+def _join_pretrained(config: dict[str, Any]) -> bool:
+    """Give `features=pretrained` to each ensemble as one more view. Whether any took it."""
+    chosen = [*_of_kind(config.get("features"), "pretrained")]
+    ensembles = [*_of_kind(config.get("system"), "ensemble")] if chosen else []
+    for ensemble in ensembles:
+        ensemble["pretrained"] = dict(chosen[0])
+    return bool(ensembles)
+
+
+def _download_if_asked(config: dict[str, Any]) -> None:
+    for node in _of_kind(config, "pretrained"):
+        if checked("features.download", node.pop("download", False), bool):
+            kinds.build(node, path="features.").downloaded()
+
+
+def _require_used(cfg: DictConfig, overrides: list[str], groups: set[str], joined: bool) -> None:
     system = str(OmegaConf.to_container(cfg.system)) if "system" in cfg else "${features}"
     keys = [override.partition("=")[0].lstrip("+~") for override in overrides]
     if "clusters" in cfg and "oc.select:clusters" not in system:
@@ -57,7 +82,7 @@ def _require_used(cfg: DictConfig, overrides: list[str], groups: set[str]) -> No
         about_features = key.partition(".")[0] == "features"
         if override.startswith("+") and not _may_add(cfg, key, groups) and override[1] != "+":
             raise UserError(f"{key} would be ignored: the chosen configs have no such setting.")
-        if about_features and "${features}" not in system:
+        if about_features and "${features}" not in system and not joined:
             advice = "" if "system" in keys or cfg.system.kind != "ensemble" else f" {NEEDS_GMM}."
             raise UserError(
                 f"system={cfg.system.kind} ignores {key}: it names its own features.{advice}"
@@ -80,5 +105,6 @@ def resolved(cfg: DictConfig, overrides: list[str], groups: set[str]) -> dict[st
             raise UserError(f"{key} is needed, as in {example}.")
     config = cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True))
     if all(isinstance(config.get(key, {}), dict) for key in ("data", "system")):
-        _require_used(cfg, overrides, groups)
+        _require_used(cfg, overrides, groups, _join_pretrained(config))
+    _download_if_asked(config)
     return config

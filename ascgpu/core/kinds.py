@@ -30,6 +30,7 @@ SETTINGS = {
     "scfc": "features.scfc.Scfc",
     "cqcc": "features.cqcc.Cqcc",
     "short_term": "features.short_term.ShortTerm",
+    "pretrained": "features.pretrained.Pretrained",
     "pooled": "features.base.Pooled",
     "percentiles": "features.views.Percentiles",
     "covariance": "features.views.Covariance",

@@ -4,7 +4,8 @@ from ascgpu.features.cqcc import Cqcc
 from ascgpu.features.logmel import LogMel
 from ascgpu.features.mfcc import Mfcc, MfccDcase2016
 from ascgpu.features.nobtc import Nobtc
+from ascgpu.features.pretrained import Pretrained
 from ascgpu.features.scfc import Scfc
 from ascgpu.features.short_term import ShortTerm
 
-__all__ = ["Cqcc", "LogMel", "Mfcc", "MfccDcase2016", "Nobtc", "Scfc", "ShortTerm"]
+__all__ = ["Cqcc", "LogMel", "Mfcc", "MfccDcase2016", "Nobtc", "Pretrained", "Scfc", "ShortTerm"]

@@ -8,8 +8,9 @@ from typing import Annotated
 
 from ascgpu.core.errors import UserError, listing
 from ascgpu.core.settings import INSTANCE, NOT_EMPTY, Count, Positive, Text, described
-from ascgpu.features.base import Input, Summary
+from ascgpu.features.base import Input, Pooled, Summary
 from ascgpu.features.logmel import LogMel
+from ascgpu.features.pretrained import Pretrained
 from ascgpu.features.views import Covariance, Modulation, Patterns, Percentiles
 from ascgpu.systems import models
 from ascgpu.systems.background import BackgroundView, Fisher, IVector, Supervector
@@ -47,6 +48,8 @@ _SHIPPED = STANDARD_VIEWS | SPARE_VIEWS
 class Ensemble(System):
     views: Views = field(default_factory=_SHIPPED.copy)
     use: Annotated[tuple[Text, ...], NOT_EMPTY] | None = None  # None: all but the spare views
+    # One more view, "pretrained", whatever `use` names.
+    pretrained: Annotated[Pretrained, INSTANCE, described("a pretrained feature")] | None = None
     dimensions: Count = 256  # principal axes kept of each view
     shrinkage: Positive = 0.003
     gamma: Positive = 0.7
@@ -65,7 +68,8 @@ class Ensemble(System):
     @property
     def used_views(self) -> dict[str, View]:
         names = self.use or [n for n, view in self.views.items() if view != SPARE_VIEWS.get(n)]
-        return {name: self.views[name] for name in names or self.views}
+        added = {"pretrained": Pooled(self.pretrained)} if self.pretrained else {}
+        return {name: self.views[name] for name in names or self.views} | added
 
     @property
     def inputs(self) -> tuple[Input, ...]:

@@ -5,7 +5,25 @@ from typing import TYPE_CHECKING
 from ascgpu.core.lazy import submodules_on_demand
 
 if TYPE_CHECKING:
-    from ascgpu.features.transforms import constant_q, filters, short_term, spectrum, views
+    from ascgpu.features.transforms import (
+        checkpoints,
+        constant_q,
+        embedding,
+        filters,
+        networks,
+        short_term,
+        spectrum,
+        views,
+    )
 
-__all__ = ["constant_q", "filters", "short_term", "spectrum", "views"]
+__all__ = [
+    "checkpoints",
+    "constant_q",
+    "embedding",
+    "filters",
+    "networks",
+    "short_term",
+    "spectrum",
+    "views",
+]
 __getattr__ = submodules_on_demand(__name__)
