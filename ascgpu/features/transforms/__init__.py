@@ -6,6 +6,7 @@ from ascgpu.core.lazy import submodules_on_demand
 
 if TYPE_CHECKING:
     from ascgpu.features.transforms import (
+        augmentation,
         checkpoints,
         constant_q,
         embedding,
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "augmentation",
     "checkpoints",
     "constant_q",
     "embedding",
