@@ -45,7 +45,7 @@ def _hidden_bar(make_bar: Any, arguments: tuple[Any, ...], options: dict[str, An
 
 def _tensors(checkpoint: Checkpoint, pattern: str) -> dict[str, Tensor]:
     """Copies, so that a file that is overwritten later cannot change the network."""
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for path in checkpoint.weights:
         if path.suffix == ".safetensors":
             stored = safetensors.torch.load_file(path)
