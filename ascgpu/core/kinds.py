@@ -30,6 +30,7 @@ SETTINGS = {
     "scfc": "features.scfc.Scfc",
     "cqcc": "features.cqcc.Cqcc",
     "short_term": "features.short_term.ShortTerm",
+    "pretrained": "features.pretrained.Pretrained",
     "field_logmel": "features.augmentation.FieldLogMel",
     "changes": "features.views.Changes",
     "pooled": "features.base.Pooled",
