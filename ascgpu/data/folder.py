@@ -2,6 +2,8 @@
 
 import os
 from collections import Counter
+from itertools import filterfalse
+from operator import attrgetter
 from pathlib import Path
 
 from ascgpu.audio.formats import AUDIO_SUFFIXES
@@ -37,9 +39,9 @@ def _walk(root: Path, kind: str) -> tuple[list[Path], list[Path], list[Path]]:
             continue
         visited.add(real)
         subfolders[:] = sorted(name for name in subfolders if not is_clutter(name))
-        for path in (Path(folder, name) for name in names if not is_clutter(name)):
+        for path in map(Path(folder).joinpath, filterfalse(is_clutter, names)):
             (recordings if path.suffix.lower() in suffixes else others).append(path)
-    return sorted(recordings), sorted(others), repeats
+    return sorted(recordings, key=attrgetter("parts")), sorted(others), repeats
 
 
 def _has_a_turn(folder: Path, root: Path) -> bool:
@@ -101,16 +103,16 @@ def read_folder(root: Path, kind: str) -> Corpus:
     if not root.is_dir():
         raise UserError(f"{root} is not a folder. For a table of files, use data=table.")
     paths, notes = find_with_notes(root, kind)
-    names = [path.relative_to(root) for path in paths]
-    if loose := [name for name in names if len(name.parts) == 1]:
+    names = [path.parts[len(root.parts) :] for path in paths]
+    if loose := [name[0] for name in names if len(name) == 1]:
         raise UserError(
             f"Recordings must be in one subfolder a class, but these lie directly in {root}: "
             f"{listing(loose)}. Move them, or list files and labels with data=table."
         )
     subfolders = {p.name for p in root.iterdir() if p.is_dir() and not is_clutter(p.name)}
-    if empty := sorted(subfolders - {name.parts[0] for name in names}):
+    if empty := sorted(subfolders - {name[0] for name in names}):
         notes.append(
             f"These folders gave no recordings, and so are no classes: {listing(empty, 20)}."
         )
-    clips = [Clip(root / name, name.as_posix(), clean(name.parts[0])) for name in names]
+    clips = [Clip(p, "/".join(name), clean(name[0])) for p, name in zip(paths, names, strict=True)]
     return Corpus(clips, notes=tuple(notes))

@@ -38,12 +38,12 @@ class _Collected:
         self._values = torch.empty(0, 0, device=device)
         self._lengths: list[np.ndarray] = []
 
-    def add(self, clips: Frames, share_done: float) -> None:
+    def add(self, clips: Frames, share_done: float, share_of_inputs: float) -> None:
         rows = clips.contiguous().values
         used = self._used + len(rows)
         if used > len(self._values):
             size = max(used / share_done * _SPARE, 1.25 * len(self._values))
-            larger = memory.allocate((int(size), clips.width), self._device)
+            larger = memory.allocate((int(size), clips.width), self._device, share_of_inputs)
             if self._used:
                 larger[: self._used] = self._values[: self._used]
             self._values = larger
@@ -55,10 +55,13 @@ class _Collected:
         return Frames.packed(self._values[: self._used], np.concatenate(self._lengths))
 
 
+def _size(frames: Frames) -> int:
+    return 4 * int(frames.lengths.sum()) * frames.width
+
+
 def _require_disk(store: Store, batch: Computed, share: float, share_left: float) -> None:
     """Estimate from a batch that is `share` of all what the rest takes; stop if it cannot fit."""
-    size = sum(4 * int(frames.lengths.sum()) * frames.width for frames in batch.inputs.values())
-    held = int(size / share)
+    held = int(sum(map(_size, batch.inputs.values())) / share)
     computed = np.mean([piece.format is not None for piece in batch.usable])
     cached = int(held * share_left * computed)
     spilled = 0 if memory.fits(held, devices.CPU) else memory.LARGE_ARRAYS * held
@@ -94,7 +97,8 @@ def load(
             if store and not disk_checked and any(piece.format for piece in batch.usable):
                 _require_disk(store, batch, max(share_done - share_before, 1e-6), 1 - share_before)
                 disk_checked = True
+            size = sum(map(_size, batch.inputs.values()))
             for wanted, frames in batch.inputs.items():
-                collected[wanted].add(frames, share_done)
+                collected[wanted].add(frames, share_done, _size(frames) / size)
             progress.update(last.request + 1 - progress.n)
     return Loaded(pieces, usable, {key: collected[key].frames() for key in inputs if usable})

@@ -51,12 +51,16 @@ def fits(size: int, device: torch.device) -> bool:
     return _budget.get().fits(size, device)
 
 
-def allocate(shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """An empty float32 array, as near to `device` as the budget allows."""
+def allocate(shape: tuple[int, ...], device: torch.device, share: float = 1) -> Tensor:
+    """An empty float32 array, as near to `device` as the budget allows.
+
+    If it is a `share` of several that are held together, the budget must allow all of them.
+    """
     size = 4 * math.prod(shape)
-    if size <= _SMALL or (device.type != "cpu" and fits(size, device)):
+    together = int(size / share)
+    if size <= _SMALL or (device.type != "cpu" and fits(together, device)):
         return torch.empty(shape, dtype=torch.float32, device=device)
-    if fits(size, torch.device("cpu")):
+    if fits(together, torch.device("cpu")):
         return torch.from_numpy(np.empty(shape, np.float32))  # NumPy asks for huge pages
     folder = _budget.get().spill_dir or Path(tempfile.gettempdir())
     require_space(folder, size)

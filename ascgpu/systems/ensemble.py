@@ -93,7 +93,8 @@ class Ensemble(System):
 
     def _suited(self, views: dict[str, View], **facts: Any) -> "SuitedEnsemble":
         settings = {setting.name: getattr(self, setting.name) for setting in fields(Ensemble)}
-        return SuitedEnsemble(**settings | {"views": views, "use": tuple(views)} | facts)
+        settings |= {"views": views, "use": tuple(views)}
+        return SuitedEnsemble(**settings, **facts)
 
     def suited_to(self, data: DataFacts) -> System:
         """Without the views that such data cannot give."""

@@ -7,6 +7,7 @@ from ascgpu.evaluation.results import Results
 from ascgpu.report import charts, text
 from ascgpu.systems import Auto, Ensemble, Fusion, Gmm, Hierarchy, Mlp, Svm
 from ascgpu.systems.base import System
+from ascgpu.systems.ensemble import STANDARD_VIEWS
 from experiments.papers.study import Study
 
 _SEEDS = 0, 1, 2
@@ -52,29 +53,20 @@ def _systems(study: Study, item: str) -> None:
 
 
 def _views(study: Study, item: str) -> None:
-    def accuracy(runs: list[Results], part: str | None = None) -> float:
-        return mean(run.parts[part]["accuracy"] if part else run.accuracy for run in runs)
-
-    runs = _runs(study, Ensemble())
-    used, rows = Ensemble().used_views, []
-    for view in used:
-        rows.append(
-            [
-                view,
-                accuracy(runs, view),
-                f"{accuracy(runs) - accuracy(runs, f'all but {view}'):+.1f}",
-            ]
-        )
-    for view in "covariance", "supervector":
-        more = _runs(study, Ensemble(use=(*used, view)))
-        rows.append(
-            [
-                f"{view} (not in use)",
-                accuracy(more, view),
-                f"{accuracy(more) - accuracy(runs):+.1f}",
-            ]
-        )
-    study.table(item, "Means over three seeds", ["View", "Alone %", "Adds, in points"], rows)
+    """The views share a kernel, so each row is a run of its own."""
+    variants = {
+        f"without {name}": Ensemble(use=tuple(n for n in STANDARD_VIEWS if n != name))
+        for name in STANDARD_VIEWS
+    }
+    variants |= {
+        f"with {name}": Ensemble(use=(*STANDARD_VIEWS, name)) for name in ("fisher", "ivector")
+    }
+    variants["without copies"] = Ensemble(copies=0)
+    whole = study.run(Ensemble()).accuracy
+    rows: list[list[object]] = [
+        [name, f"{study.run(system).accuracy - whole:+.1f}"] for name, system in variants.items()
+    ]
+    study.table(item, f"Change from the ensemble's {whole:.1f}%", ["Ensemble", "Points"], rows)
 
 
 ITEMS: dict[str, Callable[[Study, str], None]] = {"systems": _systems, "views": _views}

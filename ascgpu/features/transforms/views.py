@@ -124,13 +124,14 @@ def changes(clips: Frames) -> Tensor:
 def _logarithms(matrices: Tensor, floor: float) -> Tensor:
     """Of symmetric float64 [N, D, D]. NumPy takes one core a matrix, so it always rounds alike."""
 
-    def logarithm(spread: Any, axes: Any, log: Callable[[Any], Any]) -> Any:
+    def logarithm(decomposed: Any, log: Callable[[Any], Any]) -> Any:
+        spread, axes = decomposed
         return (axes * log(spread.clip(min=0) + floor)[:, None]) @ axes.mT
 
     if not matrices.is_cpu:
-        return logarithm(*torch.linalg.eigh(matrices), torch.log)
+        return logarithm(torch.linalg.eigh(matrices), torch.log)
     shares = np.array_split(matrices.numpy(), min(cores(), 1 + len(matrices) // 16))
-    parts = each(lambda share: logarithm(*np.linalg.eigh(share), np.log), shares)
+    parts = each(lambda share: logarithm(np.linalg.eigh(share), np.log), shares)
     return torch.from_numpy(np.concatenate(parts))
 
 
