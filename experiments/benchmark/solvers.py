@@ -220,7 +220,7 @@ def search(inputs: Inputs) -> Iterator[Row]:
     if inputs.device.type == "cuda":
         yield _kmeans_row(inputs, inputs.fold, COUNTS, 5, f"a fold ({inputs.origin})")
         return
-    shapes = (87_000, 60), (8_700, 60), (870_000, 60), (87_000, 13), (87_000, 128)
+    shapes = (87_000, 60), (8_700, 60), (260_000, 60), (87_000, 13), (87_000, 128)
     for sampling, (frames, width) in product((False, True), shapes):
         x = inputs.frames(inputs.scaled(frames, 50), width)
         yield _kmeans_row(inputs, [x], COUNTS, 5, f"{len(x):,} × {width}", sampling)

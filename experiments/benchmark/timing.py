@@ -42,7 +42,7 @@ class Row:
 
 
 def best_time(work: Work, budget: float = 1.5, before: Work = lambda: None) -> float:
-    """The fastest of the runs that fit the budget, and never the first alone, which warms up."""
+    """The fastest of the runs that fit the budget, after one that warms up, unless that is long."""
     time.sleep(0.1)  # the last contestant's threads stop spinning
     times: list[float] = []
     while len(times) < 2 or (sum(times[1:]) < budget and len(times) < 200):
@@ -52,6 +52,8 @@ def best_time(work: Work, budget: float = 1.5, before: Work = lambda: None) -> f
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
+        if times[0] > 10 and not torch.cuda.is_initialized():  # nothing compiles on a CPU
+            break
     return min(times)
 
 

@@ -361,7 +361,7 @@ def train(*settings):
     return command("train", "features=pretrained", *settings)
 train("features.model=/no/such").fails("There is no folder")
 sys.modules["transformers"] = None
-train("features.model=no/such", "features.download=true").fails("ascgpu[pretrained]")
+train("features.model=no/such", "features.download=true").fails("pip install transformers")
 assert "torch" not in sys.modules
 """
     python("-c", program).ok()

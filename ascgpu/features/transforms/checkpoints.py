@@ -19,7 +19,7 @@ ARCHITECTURES = "audio-spectrogram-transformer", "clap", "clap_audio_model", "wa
 ELSEWHERE = "ASCGPU_WEIGHTS"  # a variable that lists further folders in which weights may lie
 _WEIGHTS = "model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin"  # the best first
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_NEEDS_EXTRA = "Pretrained features need transformers: pip install 'ascgpu[pretrained]'."
+_NEEDS_EXTRA = "Pretrained features need transformers: pip install transformers"
 
 
 class NotDownloaded(UserError):
