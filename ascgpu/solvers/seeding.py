@@ -92,5 +92,5 @@ def plus_plus(
             most, which = counts[group].max(), torch.as_tensor(group, device=device)
             points = sample(frames.select(group), sizes[group], seed, device).values.to(device)
             points = points.view(len(group), -1, frames.width) - shift[which, None]
-            starts[which, :, :most] = _plus_plus(points, torch.as_tensor(draws[:most]).to(shift))
+            starts[which, :, :most] = _plus_plus(points, torch.from_numpy(draws[:most]).to(shift))
     return starts

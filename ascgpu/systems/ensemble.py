@@ -49,6 +49,8 @@ SPARE_VIEWS: dict[str, View] = {
     "covariance": Covariance(),
     "supervector": Supervector(),
 }
+_FOR_SPECTRA = "centred_patterns", "slow_patterns", "changes", "comovement"
+_FOR_ANY_VALUES = "fisher", "ivector"
 _SHIPPED = STANDARD_VIEWS | SPARE_VIEWS
 _MANY_CLIPS = 2000  # beyond this, each has one copy at most
 
@@ -108,6 +110,11 @@ class Ensemble(System):
 
         views = {name: view for name, view in self.used_views.items() if is_possible(view)}
         if data.input == "features":
+            if not self.use:  # without copies, these suit frames of any kind better
+                views |= {name: self.views[name] for name in _FOR_ANY_VALUES if name in self.views}
+                views = {
+                    n: v for n, v in views.items() if n not in _FOR_SPECTRA or v != _SHIPPED[n]
+                }
             views = {name: _of_any_values(view) for name, view in views.items()}
         return self._suited(
             views or self.used_views,

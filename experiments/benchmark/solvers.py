@@ -55,7 +55,8 @@ def _sklearn_em(x: Tensor, means: Tensor, iterations: int) -> None:
 def _torchgmm_em(x: Tensor, means: Tensor, iterations: int) -> None:
     from torchgmm.bayes import GaussianMixture
 
-    logging.disable(logging.WARNING)
+    for name in "torchgmm", "pytorch_lightning", "lightning_fabric":
+        logging.getLogger(name).setLevel(logging.ERROR)
     trainer = {
         "max_epochs": iterations,
         "enable_progress_bar": False,

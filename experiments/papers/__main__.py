@@ -22,6 +22,7 @@ def main() -> None:
         help=f"items ({', '.join(ITEMS)}), and ascgpu.train's settings of the data and runtime",
     )
     parser.add_argument("--output", type=Path, metavar="DIR", default=Path("outputs/papers"))
+    parser.add_argument("--seeds", type=int, default=3, metavar="N", help="for the item systems")
     args = parser.parse_intermixed_args()
     items = [word for word in args.words if "=" not in word]
     settings = [word for word in args.words if "=" in word]
@@ -32,8 +33,9 @@ def main() -> None:
             parser.error(f"each item chooses its own systems: leave out {setting}")
     config = composed("train", ["system=hierarchy", f"output_dir={args.output}", *settings])
     job = job_of(TrainJob, config)
+    seeds = [job.seed + step for step in range(max(1, args.seeds))]
     for item in items:
-        ITEMS[item](Study(job, config["system"]["groups"], args.output), item)
+        ITEMS[item](Study(job, config["system"]["groups"], args.output, seeds), item)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,6 @@ from ascgpu.systems.base import System
 from ascgpu.systems.ensemble import STANDARD_VIEWS
 from experiments.papers.study import Study
 
-_SEEDS = 0, 1, 2
-
 
 def _every_system(study: Study) -> dict[str, System]:
     return {
@@ -28,7 +26,7 @@ def _every_system(study: Study) -> dict[str, System]:
 
 
 def _runs(study: Study, system: System) -> list[Results]:
-    return [study.run(system, seed) for seed in _SEEDS]
+    return [study.run(system, seed) for seed in study.seeds]
 
 
 def _systems(study: Study, item: str) -> None:
@@ -46,7 +44,7 @@ def _systems(study: Study, item: str) -> None:
         error = f"{mean(run.calibration_error for run in runs):.3f}"
         spans[name] = mean(run.accuracy for run in runs), ends[0], ends[1]
         rows.append([name, spans[name][0], text.span(ends), error, seconds])
-    title = "Means over three seeds; seconds to train and score the folds, from cached features"
+    title = f"Means over {len(study.seeds)} seed(s); seconds to train and score the folds, from cached features"
     study.table(item, title, ["System", "Accuracy %", "95% interval", "ECE", "Seconds"], rows)
     title = "\n".join(["Cross-validated accuracy (%), with 95% intervals", *study.caveats()])
     study.figure(item, charts.bars(title, [*spans], {"": [*spans.values()]}))

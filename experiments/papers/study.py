@@ -23,6 +23,7 @@ class Study:
     job: TrainJob  # the user's data, seed and runtime; each run brings its own system
     class_groups: Any  # the user's, for a hierarchy
     out: Path
+    seeds: list[int]  # for our own comparison of systems
     runs: dict[str, Results] = field(default_factory=dict)
 
     def require_test_set(self) -> None:

@@ -18,6 +18,7 @@ def papers(tmp_path_factory, cache):
         f"data.test={other}",
         f"cache_dir={cache}",
         "device=cpu",
+        "--seeds=1",
         "--output",
         out,
     )
