@@ -23,7 +23,7 @@ AUDIO_SUFFIXES = frozenset(
 _SAMPLE_BYTES = {"int16": 2, "int24": 3, "int32": 4, "float32": 4}
 _TYPES = {"int16": "<i2", "int32": "<i4", "float32": "<f4"}
 FULL_SCALE = {"int16": 2.0**15, "int24": 2.0**23, "int32": 2.0**31, "float32": 1.0}
-_FRAMES_IN_CACHE = 1 << 17
+_FRAMES_IN_CACHE = 1 << 18
 
 
 @dataclass(frozen=True)

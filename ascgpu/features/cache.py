@@ -27,7 +27,7 @@ from ascgpu.features.base import Input
 from ascgpu.runtime.store import Store, code_digest, digest, plugin_digest
 
 CODE = "features", "audio", "core/frames.py", "data/copies.py", "solvers/linear.py"
-_PACK_BYTES, _PACK_SECONDS = 1 << 26, 10.0  # a pack is closed when it reaches either
+_PACK_BYTES, _PACK_SECONDS = 1 << 24, 10.0  # a pack is closed when it reaches either
 # A pack is the count of its clips in 8 bytes, one of these for each clip, and then the rows.
 _ENTRY = np.dtype(
     [("key", "V16"), ("offset", "<u8"), ("rows", "<u4"), ("width", "<u4"), ("checksum", "<u8")]

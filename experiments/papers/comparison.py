@@ -44,7 +44,7 @@ def _systems(study: Study, item: str) -> None:
         error = f"{mean(run.calibration_error for run in runs):.3f}"
         spans[name] = mean(run.accuracy for run in runs), ends[0], ends[1]
         rows.append([name, spans[name][0], text.span(ends), error, seconds])
-    title = f"Means over {len(study.seeds)} seed(s); seconds to train and score the folds, from cached features"
+    title = f"Means over {len(study.seeds)} seed(s); seconds to train and score the folds"
     study.table(item, title, ["System", "Accuracy %", "95% interval", "ECE", "Seconds"], rows)
     title = "\n".join(["Cross-validated accuracy (%), with 95% intervals", *study.caveats()])
     study.figure(item, charts.bars(title, [*spans], {"": [*spans.values()]}))

@@ -12,7 +12,7 @@ from torch.nn.functional import embedding_bag, pad
 from ascgpu.core.errors import UserError
 from ascgpu.core.frames import Frames, upload
 
-ROW_BLOCK = 32
+ROW_BLOCK = 32  # rows in each product
 _BANDS_A_BLOCK = 16
 _warnings_in_use = threading.Lock()  # `catch_warnings` is not thread-safe
 
