@@ -15,6 +15,7 @@ from typing import Any
 import psutil
 import torch
 
+from ascgpu.cli.guard import BRIEF_WAITS
 from ascgpu.core.errors import UserError
 
 ROOT = Path(__file__).parents[2]
@@ -116,6 +117,8 @@ class Finished:
 def process(*arguments: object, cores: int | None = None) -> Finished:
     """Python with these arguments, as a whole process; perhaps held to the first few cores."""
     line, variables = [sys.executable, *map(str, arguments)], os.environ | {"PYTHONPATH": str(ROOT)}
+    for name in BRIEF_WAITS:  # our commands set these themselves, and a peer keeps its defaults
+        variables.pop(name, None)
     if cores:
         allowed = sorted(os.sched_getaffinity(0))[:cores]
         line = ["taskset", "-c", ",".join(map(str, allowed)), *line]
