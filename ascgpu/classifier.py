@@ -17,9 +17,10 @@ from ascgpu.audio.batches import Piece, Request, decoded_size
 from ascgpu.audio.cutting import Windows
 from ascgpu.audio.source import SHORTEST, Source
 from ascgpu.core.errors import BadFile, Silent, UserError, listing
-from ascgpu.core.settings import checked, number
+from ascgpu.core.settings import checked, number, whole
 from ascgpu.core.tensors import moved
 from ascgpu.data.lists import origins_of
+from ascgpu.data.settings import UNKNOWN
 from ascgpu.features.base import Input, Summary
 from ascgpu.features.inputs import Duration
 from ascgpu.features.pipeline import Computed, stream
@@ -37,11 +38,15 @@ if TYPE_CHECKING:
     from ascgpu.data.corpus import Corpus
     from ascgpu.evaluation.overlap import TrainingSet
     from ascgpu.evaluation.results import Results
+    from ascgpu.library.surveying import FieldSurvey
+    from ascgpu.report.survey_totals import Event
 
-SILENT, UNFAMILIAR = "silent", "unfamiliar"
+SILENT, UNFAMILIAR, IMPROBABLE = "silent", "unfamiliar", "improbable"
+_USUAL_WINDOW = 5.0  # seconds, for a model that does not remember its clips' length
 # Starting CUDA takes seconds, in which a CPU gets through about this many bytes of audio.
 _WORTH_A_GPU = 1 << 30
 _Seconds = Annotated[float, number(SHORTEST)]
+_Rate = Annotated[int, whole(1, 768_000)]
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,23 @@ class Prediction:
     probability: float
     flag: str  # empty, "silent", or "unfamiliar": the label is then a guess, at chance
     probabilities: dict[str, float] = field(repr=False)
+
+    def top(self, count: int) -> list[tuple[str, float]]:
+        """The most probable classes, with their probabilities. A flagged prediction has none."""
+        ranked = sorted(self.probabilities.items(), key=lambda entry: -entry[1])
+        return [] if self.flag in (SILENT, UNFAMILIAR) else ranked[:count]
+
+    def at_least(self, probability: float) -> Prediction:
+        """Itself; or "unknown", if it is flagged or less probable than this."""
+        if not self.flag and self.probability >= probability:
+            return self
+        return replace(
+            self, label=_unknown_beside(self.probabilities), flag=self.flag or IMPROBABLE
+        )
+
+
+def _unknown_beside(classes: Iterable[str]) -> str:
+    return f"({UNKNOWN})" if UNKNOWN in classes else UNKNOWN
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,6 +97,11 @@ class Classifier:
     @property
     def title(self) -> str:
         return self.system or type(self.model).__name__.removesuffix("Model")
+
+    @property
+    def unknown(self) -> str:
+        """The label of what it gives to no class: "unknown", unless a class has that name."""
+        return _unknown_beside(self.classes)
 
     def __repr__(self) -> str:
         title = self.title if len(self.title) <= 60 else f"{self.title[:57]}..."
@@ -135,20 +162,28 @@ class Classifier:
                 log.warning(f"{requests[piece.request].origin} {piece.remark}; that was used.")
             yield placed, batch
 
-    def predict_pieces(
+    def predict_batches(
         self, requests: Sequence[Request]
-    ) -> Iterator[tuple[Piece, Prediction | BadFile]]:
-        """Each clip of the requests in turn, with its prediction or what is wrong with it."""
+    ) -> Iterator[tuple[Computed, list[tuple[Piece, Prediction | BadFile]]]]:
+        """Each batch of features, and its clips with their predictions or what is wrong."""
         silence = self.decide(np.full(len(self.classes), 1 / len(self.classes)), SILENT)
         for placed, batch in self._batches(requests):
             predictions = iter(
                 placed._predictions(Clips.unnamed(batch.inputs)) if batch.usable else ()
             )
-            for piece in batch.pieces:
-                if piece.failure:
-                    yield piece, silence if isinstance(piece.failure, Silent) else piece.failure
-                elif piece.format:
-                    yield piece, next(predictions)
+            outcomes = [
+                (p, silence if isinstance(p.failure, Silent) else p.failure or next(predictions))
+                for p in batch.pieces
+                if p.failure or p.format
+            ]
+            yield batch, outcomes
+
+    def predict_pieces(
+        self, requests: Sequence[Request]
+    ) -> Iterator[tuple[Piece, Prediction | BadFile]]:
+        """Each clip of the requests in turn, with its prediction or what is wrong with it."""
+        for _, outcomes in self.predict_batches(requests):
+            yield from outcomes
 
     def _requests(self, recordings: Iterable[Any], rate: int | None) -> list[Request]:
         if isinstance(recordings, str | os.PathLike):
@@ -175,17 +210,81 @@ class Classifier:
         """Label samples, by default at the model's own rate; or an array model's frames."""
         return self.predict(samples, self.source.rate if rate is None else rate)
 
+    def windows(self, window: float | None, hop: float | None, overlap: bool = False) -> Windows:
+        """By default as long as the training clips, and half a window apart.
+
+        Windows of a given length follow each other, unless they should `overlap`.
+        """
+        overlap = overlap or window is None
+        if window is None:
+            if not self.clip_seconds:
+                log.warning(
+                    f"This older model has no clip length: windows are {_USUAL_WINDOW:g} s."
+                )
+            window = max(SHORTEST, float(f"{self.clip_seconds or _USUAL_WINDOW:.2g}"))
+        window = checked("window", window, _Seconds)
+        if hop is None:  # in whole frames of 20 ms, so that the windows can share their spectrum
+            hop = max(3, int(window * 25 + 1e-6)) / 50 if overlap else window
+        return Windows(window, checked("hop", hop, _Seconds))
+
     def timeline(
-        self, recording: Any, window: float, hop: float | None = None, rate: int | None = None
+        self,
+        recording: Any,
+        window: float | None = None,
+        hop: float | None = None,
+        rate: int | None = None,
     ) -> Iterator[tuple[float, float, Prediction]]:
         """Start, end and prediction of each window of a recording, which is read as it goes."""
-        window = checked("window", window, _Seconds)
-        cutting = Windows(window, window if hop is None else checked("hop", hop, _Seconds))
+        cutting = self.windows(window, hop)
         (request,) = self._requests([recording], rate)
         for piece, outcome in self.predict_pieces([replace(request, cutting=cutting)]):
             if isinstance(outcome, BadFile):
                 raise named(outcome, request) from outcome
             yield piece.start, piece.end or 0.0, outcome
+
+    def stream(
+        self,
+        chunks: Iterable[Any],
+        rate: int,
+        window: float | None = None,
+        hop: float | None = None,
+    ) -> Iterator[tuple[float, float, Prediction]]:
+        """The `timeline` of samples that come in chunks of any size, window by window."""
+        from ascgpu.library.streaming import stream
+
+        return stream(self, chunks, checked("rate", rate, _Rate), self.windows(window, hop))
+
+    def events(
+        self,
+        recording: Any,
+        rate: int | None = None,
+        *,
+        window: float | None = None,
+        hop: float | None = None,
+        min_probability: float | None = None,
+    ) -> list[Event]:
+        """Runs of a class, end to end. What is flagged, or by default under 0.5, is "unknown"."""
+        from ascgpu.library.events import EventFinder
+
+        (request,) = self._requests([recording], rate)
+        (outcome,) = EventFinder.of(self, window, hop, min_probability).each([request.origin])
+        if isinstance(outcome, BadFile):
+            raise named(outcome, request) from outcome
+        return outcome
+
+    def survey(
+        self,
+        recordings: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        *,
+        window: float | None = None,
+        hop: float | None = None,
+        min_probability: float | None = None,
+    ) -> FieldSurvey:
+        """The events and totals of files, folders or tables of paths. Bad files stop no other."""
+        from ascgpu.library.events import EventFinder
+        from ascgpu.library.surveying import survey
+
+        return survey(EventFinder.of(self, window, hop, min_probability), recordings)
 
     @torch.no_grad()
     def _vectors(self, clips: Clips) -> Tensor:

@@ -1,4 +1,4 @@
-"""Label recordings with a trained model. Prints CSV: path, label, probability, flag."""
+"""Label recordings with a trained model: whole files, windows, or events with their totals."""
 
 from __future__ import annotations
 
@@ -10,12 +10,17 @@ from typing import TYPE_CHECKING
 
 import ascgpu
 from ascgpu.cli.guard import guarded
+from ascgpu.cli.outputs import new_output_dir
 from ascgpu.core import files, kinds
 from ascgpu.core.errors import BadFile, UserError
-from ascgpu.runtime.console import printable, say
+from ascgpu.runtime.console import printable, progress_bar, say
 
 if TYPE_CHECKING:
     from ascgpu.classifier import Classifier, Prediction
+    from ascgpu.data.recordings import Inputs
+    from ascgpu.library.surveying import FieldSurvey
+
+_MANY_TIMES = 4  # the training clips' length, from which one label for a file gets a hint
 
 
 def _seconds(text: str) -> float:
@@ -24,108 +29,280 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
-def _arguments() -> argparse.Namespace:
+def _probability(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError("must be from 0 to 1")
+    return float(text)
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m ascgpu.predict", description=__doc__)
     add = parser.add_argument
     add("model", type=Path, help="a model.safetensors, or its run's folder")
-    add("inputs", type=Path, nargs="+", metavar="FILE_OR_DIR")
-    add("--window", type=_seconds, metavar="SECONDS", help="give a timeline of windows this long")
-    add("--hop", type=_seconds, metavar="SECONDS", help="from window to window (default: --window)")
-    add("--smooth", type=int, metavar="N", help="average over N windows, an odd number")
-    add("--plot", type=Path, metavar="FILE.svg", help="also draw the timeline")
-    add("--format", choices=["csv", "audacity", "dcase"], default="csv")
+    add(
+        "inputs", type=Path, nargs="+", metavar="INPUT", help="a file, a folder or a table of paths"
+    )
+    add("--format", choices=["csv", "audacity", "raven", "dcase"], default="csv")
+    add("--top", type=int, metavar="N", help="give the N most probable classes")
+    add(
+        "--min-probability",
+        type=_probability,
+        metavar="P",
+        help="below this, say unknown (for events, by default 0.5)",
+    )
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add("--plugin", action="append", default=[], metavar="MODULE", help="import your own kinds")
-    args = parser.parse_intermixed_args()
-    if not args.window and (args.hop or args.smooth or args.plot or args.format == "audacity"):
-        parser.error("--hop, --smooth, --plot and --format audacity need --window")
-    if args.window and args.format == "dcase":
-        parser.error("a DCASE submission labels whole files: leave out --window")
-    if args.smooth is not None and not (0 < args.smooth < 10_000 and args.smooth % 2):
-        parser.error("--smooth takes an odd number of windows, such as 3")
-    if args.plot and args.plot.suffix.lower() != ".svg":
-        parser.error("--plot writes SVG: give a name that ends in .svg")
+    add = parser.add_argument_group("events and surveys").add_argument
+    add("--events", action="store_true", help="give each run of a class, with its start and end")
+    add("--output", type=Path, metavar="DIR", help="write the events there; label files, one each")
+    add(
+        "--report", type=Path, metavar="DIR", help="write a page with totals and examples, and CSVs"
+    )
+    add("--no-audio", action="store_true", help="keep audio and spectrograms off that page")
+    add("--overwrite", action="store_true", help="replace label files or an events.csv that differ")
+    add("--cache-dir", metavar="DIR", help="for finished files (default: the user's cache folder)")
+    add = parser.add_argument_group(
+        "windows, which events take from the model by default"
+    ).add_argument
+    add("--window", type=_seconds, metavar="SECONDS", help="give a timeline of windows this long")
+    add("--hop", type=_seconds, metavar="SECONDS", help="default: --window; for events, half of it")
+    add("--smooth", type=int, metavar="N", help="average over N windows, an odd number")
+    add("--plot", type=Path, metavar="FILE.svg", help="also draw the timeline")
+    return parser
+
+
+def _arguments() -> argparse.Namespace:
+    args = (parser := _parser()).parse_intermixed_args()
+    has_events = args.events or args.report
+    has_times, is_labels = args.window or has_events, args.format in ("audacity", "raven")
+    mistakes = {
+        "--hop, --smooth, --plot and --format audacity need --window or --events": not has_times
+        and (args.hop or args.smooth or args.plot or args.format == "audacity"),
+        "--output and --format raven need --events": (args.output or args.format == "raven")
+        and not args.events,
+        "with --report, --format needs --events": args.report and is_labels and not args.events,
+        "--no-audio needs --report": args.no_audio and not args.report,
+        "a DCASE submission labels whole files: leave out --window or --events": has_times
+        and args.format == "dcase",
+        "events are smoothed already: leave out --smooth": has_events and args.smooth,
+        "--smooth takes an odd number of windows, such as 3": args.smooth is not None
+        and not (0 < args.smooth < 10_000 and args.smooth % 2),
+        "--top takes a number above 0, and is for the CSV of files or windows": args.top is not None
+        and (args.top < 1 or has_events or args.format != "csv"),
+        "--plot writes SVG: give a name that ends in .svg": args.plot
+        and args.plot.suffix.lower() != ".svg",
+    }
+    for message in filter(mistakes.__getitem__, mistakes):
+        parser.error(message)
     return args
 
 
-def _cells(prediction: Prediction) -> list[str]:
-    return [prediction.label, f"{prediction.probability:.3f}", prediction.flag]
+def _print(text: str) -> None:
+    from tqdm import tqdm
+
+    with tqdm.external_write_mode():  # which takes a progress bar out of the way
+        print(text, end="", flush=True)
 
 
-def _one_line(text: str) -> str:
-    return " ".join(printable(text).splitlines())
-
-
-def _print_row(cells: list[str]) -> None:
+def _row(cells: list[str]) -> str:
     """Without control characters, which could reach a terminal through a pipe too."""
-    print(files.csv_line([*map(printable, cells)]), end="", flush=True)
+    return files.csv_line([*map(printable, cells)])
+
+
+def _ranks(classifier: Classifier, args: argparse.Namespace) -> range:
+    return range(1, min(args.top, len(classifier.classes)) + 1) if args.top else range(0)
+
+
+def _header(ranks: range) -> list[str]:
+    return [
+        "label",
+        "probability",
+        "flag",
+        *(f"{n}_{r}" for r in ranks for n in ("label", "probability")),
+    ]
+
+
+def _cells(prediction: Prediction, ranks: range) -> list[str]:
+    top = [cell for name, p in prediction.top(len(ranks)) for cell in (name, f"{p:.3f}")]
+    return [
+        prediction.label,
+        f"{prediction.probability:.3f}",
+        prediction.flag,
+        *(top or [""] * 2 * len(ranks)),
+    ]
+
+
+def _decided(prediction: Prediction, args: argparse.Namespace) -> Prediction:
+    return prediction if args.min_probability is None else prediction.at_least(args.min_probability)
 
 
 def _label_files(
-    classifier: Classifier, paths: dict[Path, str], args: argparse.Namespace
-) -> Iterator[BadFile]:
+    classifier: Classifier, inputs: Inputs, args: argparse.Namespace
+) -> Iterator[UserError]:
+    from ascgpu.audio.batches import Request
+
+    paths, ranks, usual, long_files = (
+        [*inputs.names],
+        _ranks(classifier, args),
+        classifier.clip_seconds,
+        0,
+    )
     if args.format == "csv":
-        _print_row(["path", "label", "probability", "flag"])
-    for path, outcome in zip(paths, classifier.predict_each(paths), strict=True):
-        if isinstance(outcome, BadFile):
-            yield BadFile(f"{path} {outcome}")
-        elif args.format == "csv":
-            _print_row([str(path), *_cells(outcome)])
-        else:
-            print(_one_line(paths[path]), _one_line(outcome.label), sep="\t")
+        _print(_row(["path", *_header(ranks)]))
+    with progress_bar(len(paths), "Labelling") as progress:
+        for piece, outcome in classifier.predict_pieces([*map(Request, paths)]):
+            path = paths[piece.request]
+            progress.update()
+            if isinstance(outcome, BadFile):
+                yield BadFile(f"{path} {outcome}")
+                continue
+            outcome = _decided(outcome, args)
+            long_files += piece.frames >= _MANY_TIMES * (usual or math.inf) * classifier.source.rate
+            if args.format == "csv":
+                _print(_row([str(path), *_cells(outcome, ranks)]))
+                continue
+            # A submission names files as its data set does: audio/1.wav.
+            name = (
+                f"audio/{path.name}" if path.absolute().parent.name == "audio" else path.as_posix()
+            )
+            _print(
+                "\t".join(" ".join(printable(text).splitlines()) for text in (name, outcome.label))
+                + "\n"
+            )
             if outcome.flag:
                 say(f"{path} is {outcome.flag}")
+    if long_files:
+        say(
+            f"{long_files} file(s) are many times as long as the model's training clips of "
+            f"{usual:.2g} s, and got one label each. To see what sounds when, add --events."
+        )
 
 
 def _label_windows(
-    classifier: Classifier, paths: dict[Path, str], args: argparse.Namespace
-) -> Iterator[BadFile]:
+    classifier: Classifier, inputs: Inputs, args: argparse.Namespace
+) -> Iterator[UserError]:
+    from ascgpu.data.label_files import audacity_line
     from ascgpu.library import timeline
 
-    if len(paths) > 1 and (args.plot or args.format == "audacity"):
-        raise UserError(f"--plot and --format audacity take one recording; got {len(paths)}.")
+    if len(inputs.names) > 1 and args.format == "audacity":
+        raise UserError(
+            f"--format audacity takes one recording; got {len(inputs.names)}. With --events it "
+            "takes any number."
+        )
+    ranks = _ranks(classifier, args)
     if args.format == "csv":
-        _print_row(["path", "start", "end", "label", "probability", "flag"])
-    for path in paths:
-        rows, drawn = classifier.timeline(path, args.window, args.hop), []
-        try:
-            for start, end, outcome in timeline.smoothed(rows, classifier, (args.smooth or 1) // 2):
-                times = f"{start:.3f}", f"{end:.3f}"
-                if args.format == "csv":
-                    _print_row([str(path), *times, *_cells(outcome)])
-                else:
-                    label = f"({outcome.flag})" if outcome.flag else _one_line(outcome.label)
-                    print(*times, label, sep="\t", flush=True)
-                if args.plot:
-                    drawn.append((start, end, outcome))
-        except BadFile as error:
-            yield error
-        if drawn:
-            files.write(args.plot, timeline.plot(drawn, classifier.classes, path.name))
+        _print(_row(["path", "start", "end", *_header(ranks)]))
+    with progress_bar(len(inputs.names), "Labelling") as progress:
+        for path in inputs.names:
+            rows, drawn = classifier.timeline(path, args.window, args.hop), []
+            try:
+                for start, end, outcome in timeline.smoothed(
+                    rows, classifier, (args.smooth or 1) // 2
+                ):
+                    outcome = _decided(outcome, args)
+                    if args.format == "csv":
+                        _print(
+                            _row([str(path), f"{start:.3f}", f"{end:.3f}", *_cells(outcome, ranks)])
+                        )
+                    else:
+                        is_flag = outcome.flag and args.min_probability is None
+                        _print(
+                            audacity_line(
+                                start, end, f"({outcome.flag})" if is_flag else outcome.label
+                            )
+                        )
+                    if args.plot:
+                        drawn.append((start, end, outcome))
+            except BadFile as error:
+                yield error
+            if drawn:
+                files.write(args.plot, timeline.plot(drawn, classifier.classes, path.name))
+            progress.update()
+
+
+def _save(
+    survey: FieldSurvey, output: Path | None, args: argparse.Namespace
+) -> Iterator[UserError]:
+    from ascgpu.library import timeline
+    from ascgpu.report.survey_page import PAGE
+
+    for file in survey.files if args.plot else ():
+        rows = [(event.start, event.end, event) for event in file.events]
+        files.write(args.plot, timeline.plot(rows, survey.classes, file.path.name))
+    try:
+        if output and args.format == "csv":
+            survey.save_events(output, args.overwrite)
+        elif output:
+            survey.save_labels(output, args.format, args.overwrite)
+        if output:
+            say(f"The events are in {output}")
+    except UserError as error:
+        yield error
+    if args.report:
+        survey.save(args.report, not args.no_audio, args.overwrite)
+        (say if args.events and not output else print)(
+            f"{survey}\nThe report is {args.report / PAGE}"
+        )
+
+
+def _label_events(
+    classifier: Classifier, inputs: Inputs, args: argparse.Namespace
+) -> Iterator[UserError]:
+    from ascgpu.library.events import EventFinder
+    from ascgpu.library.surveying import FieldSurvey, labels_text, survey_each
+    from ascgpu.report.survey_page import EVENT_COLUMNS
+
+    finder = EventFinder.of(classifier, args.window, args.hop, args.min_probability)
+    needs_folder = args.format != "csv" and len(inputs.names) > 1
+    output, outcomes = args.output or (new_output_dir() if needs_folder else None), []
+    if (prints := args.events and not output) and args.format == "csv":
+        _print(_row([*EVENT_COLUMNS]))
+    for path, outcome in survey_each(finder, inputs):
+        outcomes.append((path, outcome))
+        if isinstance(outcome, BadFile):
+            yield BadFile(f"{path} {outcome}")
+        elif prints and args.format == "csv":
+            for e in outcome.events:
+                _print(
+                    _row(
+                        [
+                            str(path),
+                            f"{e.start:.3f}",
+                            f"{e.end:.3f}",
+                            e.label,
+                            f"{e.probability:.3f}",
+                            e.flag,
+                        ]
+                    )
+                )
+        elif prints:
+            _print(labels_text(outcome, args.format, classifier.source.rate))
+    if (survey := FieldSurvey.of(finder, outcomes)).files:
+        yield from _save(survey, output, args)
 
 
 def main() -> int:
     args = _arguments()
     kinds.import_plugins(args.plugin)
-    classifier = ascgpu.load(args.model, args.device)
-    from ascgpu.data.folder import find_with_notes
+    classifier = ascgpu.load(args.model, args.device, cache_dir=args.cache_dir)
+    from ascgpu.data.recordings import find_inputs
 
     if classifier.caveats:
         say(f"This model's probabilities carry its run's caveats: {'; '.join(classifier.caveats)}.")
-    status, paths = 0, {}
-    for given in args.inputs:
-        try:
-            recordings, notes = find_with_notes(given, classifier.source.input)
-        except UserError as error:
-            say(f"Error: {error}")
-            status, recordings, notes = 1, [], []
-        for note in notes:
-            say(note)
-        for path in recordings:  # a submission names files as its data set does: audio/1.wav
-            paths[path] = (
-                f"audio/{path.name}" if path.absolute().parent.name == "audio" else path.as_posix()
-            )
-    for failure in (_label_windows if args.window else _label_files)(classifier, paths, args):
+    inputs = find_inputs(args.inputs, classifier.source.input)
+    for message in *(f"Error: {error}" for error in inputs.errors), *inputs.notes:
+        say(message)
+    if args.plot and len(inputs.names) > 1:
+        raise UserError(f"--plot takes one recording; got {len(inputs.names)}.")
+    label = (
+        _label_events
+        if args.events or args.report
+        else _label_windows
+        if args.window
+        else _label_files
+    )
+    status = int(bool(inputs.errors))
+    for failure in label(classifier, inputs, args):
         say(f"Error: {failure}")
         status = 1
     return status

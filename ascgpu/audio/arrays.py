@@ -2,20 +2,24 @@
 
 import io
 import mmap
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain, pairwise
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, Self
 
 import numpy as np
 
-from ascgpu.audio.formats import SampleFormat
+from ascgpu.audio.formats import SampleFormat, to_floats
 from ascgpu.audio.recording import Recording
 from ascgpu.audio.source import Source
 from ascgpu.core.errors import BadFile, UserError
 
 _NPY_HEADER_BYTES = 128  # as NumPy writes it for any plain array of two axes
+_MOST_CHANNELS = 32  # a chunk with more columns has its channels first
+_BLOCK_FRAMES = 1 << 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +89,86 @@ class ArrayRecording:
 
     def __exit__(self, *_: object) -> None:
         del self._values  # which unmaps a file
+
+
+class Flow:
+    """Blocks of float32 [frames, channels] that are made as they are needed, of no known length."""
+
+    is_plain, expected_frames = False, 0
+
+    def __init__(self, blocks: Iterator[np.ndarray], rate: int, channels: int) -> None:
+        self._blocks, self._rest = blocks, np.empty((0, channels), np.float32)
+        self.format = SampleFormat(rate, channels, "float32")
+
+    def _take(self, frames: int) -> Iterator[np.ndarray]:
+        while frames:
+            if not len(self._rest):
+                if (block := next(self._blocks, None)) is None:
+                    return
+                self._rest = block
+            taken, self._rest = self._rest[:frames], self._rest[frames:]
+            frames -= len(taken)
+            yield taken
+
+    def skip(self, frames: int) -> int:
+        return sum(map(len, self._take(frames)))
+
+    def read_into(self, raw: np.ndarray) -> int:
+        samples, filled = raw.view("<f4"), 0
+        for block in self._take(len(raw)):
+            samples[filled : (filled := filled + len(block))] = block
+        return filled
+
+    @staticmethod
+    def of_chunks(chunks: Iterable[Any], rate: int, kind: str) -> "Flow | None":
+        """From arrays or tensors, as a sound card delivers them. None if all are empty."""
+
+        def blocks() -> Iterator[np.ndarray]:
+            channels = None
+            for chunk in filter(lambda chunk: 0 not in np.shape(chunk), chunks):
+                values, shape = Samples.of(chunk, rate, kind).values, np.shape(chunk)
+                # A chunk may well have fewer samples than channels.
+                is_upright = len(shape) == 2 and shape[1] == (
+                    channels or min(shape[1], _MOST_CHANNELS)
+                )
+                values = values.T if is_upright and values.shape != tuple(shape) else values
+                if values.shape[1] != (channels := channels or values.shape[1]):
+                    raise UserError(
+                        f"After chunks of {channels} channel(s) came one of {[*shape]}."
+                    )
+                yield values
+
+        first = next(rest := blocks(), None)
+        return None if first is None else Flow(chain([first], rest), rate, first.shape[1])
+
+
+def resampling_steps(source: Source, rate: int) -> list[tuple[float, float]]:
+    """From which rate to which. The detour by a lower rate takes the top of the spectrum off."""
+    steps = pairwise([rate, source.bandwidth * source.rate, source.rate])
+    return [(old, new) for old, new in steps if old != new and source.input == "audio"]
+
+
+def at_rate_of(source: Source, recording: "Opened | Flow") -> "Opened | Flow":
+    """The recording, resampled as it is read, so that windows which overlap share their samples."""
+    format, steps = recording.format, resampling_steps(source, recording.format.rate)
+    if not steps:
+        return recording
+    import soxr
+
+    def blocks() -> Iterator[np.ndarray]:
+        resamplers = [soxr.ResampleStream(*step, format.channels) for step in steps]
+        raw = np.empty((min(_BLOCK_FRAMES, format.rate), format.frame_bytes), np.uint8)
+        is_last = False
+        while not is_last:
+            is_last = (frames := recording.read_into(raw)) < len(raw)
+            samples = (
+                to_floats(raw[:frames], format) if frames else np.empty((0, format.channels), "f4")
+            )
+            for resampler in resamplers:
+                samples = resampler.resample_chunk(samples, is_last)
+            yield samples
+
+    return Flow(blocks(), source.rate, format.channels)
 
 
 @lru_cache(4096)

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from ascgpu.audio.arrays import Opened, Origin, Samples, open_origin
-from ascgpu.audio.cutting import Cursor, Cutting, Stretch, Whole
+from ascgpu.audio.arrays import Opened, Origin, Samples, at_rate_of, open_origin, resampling_steps
+from ascgpu.audio.cutting import Cursor, Cutting, Excerpts, Stretch, Whole, Windows
 from ascgpu.audio.formats import SampleFormat, to_floats
 from ascgpu.audio.source import SHORTEST, Source
 from ascgpu.core.errors import BadFile
@@ -39,6 +39,7 @@ class Piece:
     request: int
     start: float = 0.0
     end: float | None = None  # None: the whole recording
+    number: int = 0  # of an excerpt, its place among those of the request
     failure: BadFile | None = None
     remark: str | None = None  # how the file's header disagrees with its audio
     key: bytes = b""  # only where there is a cache to ask
@@ -176,25 +177,35 @@ class _Reader(threading.Thread):
     def _cut(self, index: int, recording: Opened, whole: Piece | None) -> None:
         request, reading = self._requests[index], self._reading
         reading.source.require_suitable(recording.format)
-        cursor = Cursor(recording, lambda size, keep: self._slot.space(size, keep))
+        is_timeline = isinstance(request.cutting, Windows)
+        audio = at_rate_of(reading.source, recording) if is_timeline else recording
+        steps = [] if is_timeline else resampling_steps(reading.source, audio.format.rate)
+        cursor = Cursor(audio, lambda size, keep: self._slot.space(size, keep))
+        piece = Piece(index)
         for stretch in request.cutting.stretches(cursor, reading.shortest):
-            piece = whole or Piece(index, stretch.start, stretch.end)
+            piece = whole or Piece(index, stretch.start, stretch.end, stretch.number)
             if stretch.end is None:
                 piece.remark = recording.disagreement()
             try:
-                self._stage(piece, stretch, recording.format)
+                self._stage(piece, stretch, audio.format, steps)
             except BadFile as error:
                 piece.failure = error
             self._add(piece)
             if self._slot.load > 1.5 * reading.batch_bytes:
                 self._hand_over(ends_job=False)
-        if piece.end is not None and (remark := recording.disagreement()):
+        # Excerpts stop before the end, where a decoder cannot yet tell how long its file is.
+        is_read = piece.end is not None and not isinstance(request.cutting, Excerpts)
+        if is_read and (remark := recording.disagreement()):
             self._add(Piece(index, remark=remark))
 
-    def _stage(self, piece: Piece, stretch: Stretch, format: SampleFormat) -> None:
+    def _stage(
+        self, piece: Piece, stretch: Stretch, format: SampleFormat, steps: list[tuple[float, float]]
+    ) -> None:
         """Leave the stretch in the slot, at the source's rate, unless the cache has all of it."""
         request, reading, slot = self._requests[piece.request], self._reading, self._slot
         raw, source = stretch.raw, reading.source
+        if stretch.failure:
+            raise stretch.failure
         if request.skip:
             raw = _without_spans(raw, stretch, request, format.rate)
         least = reading.shortest if source.input == "audio" else 0
@@ -209,8 +220,8 @@ class _Reader(threading.Thread):
                 return
         if format.encoding == "float32":
             _require_sound_values(raw.view("<f4"), source.input)
-        if source.input == "audio" and (format.rate != source.rate or source.bandwidth < 1):
-            samples = _resampled(to_floats(raw, format), format.rate, source)
+        if steps:
+            samples = _resampled(to_floats(raw, format), steps)
             format = SampleFormat(source.rate, format.channels, "float32")
             raw = slot.space(samples.nbytes, 0).reshape(len(samples), -1)
             raw.view("<f4")[:] = samples
@@ -219,12 +230,11 @@ class _Reader(threading.Thread):
         slot.load += max(raw.size, 6 * len(raw)) if source.input == "audio" else 2 * raw.size
 
 
-def _resampled(samples: np.ndarray, rate: float, source: Source) -> np.ndarray:
+def _resampled(samples: np.ndarray, steps: list[tuple[float, float]]) -> np.ndarray:
     import soxr
 
-    for step in source.bandwidth * source.rate, source.rate:
-        if step != rate:
-            samples, rate = soxr.resample(samples, rate, step), step
+    for step in steps:
+        samples = soxr.resample(samples, *step)
     return samples
 
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import count
+from itertools import accumulate, count
 
 import numpy as np
 
-from ascgpu.audio.arrays import Opened
+from ascgpu.audio.arrays import Flow, Opened
 from ascgpu.core.errors import BadFile
 
 MOST_VALUES = 1 << 29  # in one clip, decoded: 100 minutes of 44.1 kHz stereo
+_OVERHANG = 0.1  # seconds by which a label may pass the end: decoders differ in their padding
 
 # space(size, keep) gives `size` bytes to read into, of which the first `keep` are as they were.
 Space = Callable[[int, int], np.ndarray]
@@ -18,10 +19,10 @@ Space = Callable[[int, int], np.ndarray]
 class Cursor:
     """Reads stretches of a recording that start in order and may overlap, each sample once."""
 
-    def __init__(self, recording: Opened, space: Space) -> None:
+    def __init__(self, recording: Opened | Flow, space: Space) -> None:
         self.rate, self._format = recording.format.rate, recording.format
         self._recording, self._space = recording, space
-        self._position = 0
+        self._position = 0  # in frames
         self._kept = np.empty((0, self._format.frame_bytes), np.uint8)  # ends at the position
 
     def _room(self, frames: int, keep: int = 0) -> np.ndarray:
@@ -50,6 +51,11 @@ class Cursor:
         self._kept = raw[next_first - first : len(known) + fresh].copy()
         return raw[: min(stop - first, len(known) + fresh)]
 
+    @property
+    def seconds_read(self) -> float:
+        """The recording's true length, once a read has been cut short."""
+        return self._position / self.rate
+
     def read_all(self) -> np.ndarray:
         frames, filled = self._recording.expected_frames, 0
         if self._recording.is_plain:
@@ -70,6 +76,8 @@ class Stretch:
     raw: np.ndarray  # uint8 [frames, frame_bytes], good until the next stretch is asked for
     start: float = 0.0
     end: float | None = None  # None: this is the whole recording
+    number: int = 0  # of an excerpt, its place among those that were asked for
+    failure: BadFile | None = None
 
 
 @dataclass(frozen=True)
@@ -117,4 +125,44 @@ class Windows:
             yield Stretch(raw, first / cursor.rate, stop / cursor.rate)
 
 
-Cutting = Whole | Every | Windows
+@dataclass(frozen=True)
+class Excerpt:
+    """In seconds. If the recording ends first, it moves back, but not to before `earliest`."""
+
+    start: float
+    end: float
+    earliest: float
+    needed: float | None  # the time that the recording must reach; None: else it is left out
+
+
+@dataclass(frozen=True)
+class Excerpts:
+    """Chosen stretches, in the order of their starts. They may overlap."""
+
+    excerpts: tuple[Excerpt, ...]
+
+    def stretches(self, cursor: Cursor, shortest: float) -> Iterator[Stretch]:
+        rate = cursor.rate
+        reaches = [round(max(e.earliest, 2 * e.start - e.end) * rate) for e in self.excerpts]
+        firsts = [*accumulate(reversed(reaches), min)][::-1]
+        for number, (excerpt, first) in enumerate(zip(self.excerpts, firsts, strict=True)):
+            size = round((excerpt.end - excerpt.start) * rate)
+            stop = round(excerpt.start * rate) + size
+            raw = cursor.read(first, stop, min(firsts[number + 1 : number + 2], default=stop))
+            if first + len(raw) < stop:
+                if excerpt.needed is None:
+                    continue
+                if excerpt.needed > cursor.seconds_read + _OVERHANG:
+                    failure = BadFile(
+                        f"lies outside its recording: it ends at {excerpt.needed:g} s, and the "
+                        f"audio at {cursor.seconds_read:g} s"
+                    )
+                    yield Stretch(raw[:0], excerpt.start, excerpt.end, number, failure)
+                    continue
+            stop = first + len(raw)
+            kept = max(0, stop - max(stop - size, reaches[number]))
+            raw[:kept] = raw[len(raw) - kept :]  # a stretch starts where its space does
+            yield Stretch(raw[:kept], (stop - kept) / rate, stop / rate, number)
+
+
+Cutting = Whole | Every | Windows | Excerpts

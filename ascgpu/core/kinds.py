@@ -18,6 +18,7 @@ Class = TypeVar("Class", bound=type)
 SETTINGS = {
     "demo": "data.layouts.Demo",
     "folder": "data.layouts.Folder",
+    "spans": "data.layouts.Spans",
     "table": "data.layouts.Table",
     "dcase": "data.layouts.Dcase",
     "esc50": "data.layouts.Esc50",

@@ -1,5 +1,6 @@
 """What every reader returns: labelled clips, with their groups and official folds."""
 
+import math
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
@@ -16,6 +17,17 @@ _UNSEEN = {0xA0: " ", 0x202F: " ", 0x200B: "", 0xFEFF: ""}  # no-break and zero-
 
 
 @dataclass(frozen=True)
+class Span:
+    """What is known of a clip that is a labelled span of its file."""
+
+    place: str  # the label file and line that state it
+    fault: str | None = None  # why it cannot be used
+    is_unlabelled: bool = False  # it lies between the labels, and is background
+    room: tuple[float, float] = (0.0, math.inf)  # the time around it that other labels leave free
+    labelled: tuple[float, float] | None = None  # once it is cut to length: the time it stands for
+
+
+@dataclass(frozen=True)
 class Clip:
     path: Path
     name: str  # as users know it: the path within the data set
@@ -29,6 +41,8 @@ class Clip:
     end: float | None = None
     skip: tuple[tuple[float, float], ...] = ()
     samples: Samples | None = None  # in place of a file; `path` then only names it
+    span: Span | None = None
+    part: int = 0  # a file stays in one group, unless it is the only one and so has parts
 
     @property
     def origin(self) -> Origin:
@@ -43,6 +57,7 @@ class Corpus:
     grouped_by: tuple[str, ...] = ()  # where the groups came from, in words
     notes: tuple[str, ...] = ()  # what the user should know of how it was read
     settings: DataSettings = field(default_factory=DataSettings)
+    failures: dict[str, str] = field(default_factory=dict)  # spans that were skipped, by place
 
     def __len__(self) -> int:
         return len(self.clips)
@@ -63,14 +78,18 @@ def clean(text: str) -> str:
 def without_repeats(clips: Iterable[Clip]) -> list[Clip]:
     """Each file once, in the order of names, so that the order of a list does not matter."""
     unique: dict[Path, Clip] = {}
+    spans = []  # which are checked against each other later
     for clip in clips:
+        if clip.span:
+            spans.append(clip)
+            continue
         first = unique.setdefault(clip.path, clip)
         if (first.label, first.group, first.tests) != (clip.label, clip.group, clip.tests):
             raise UserError(
                 f"{clip.name} is listed twice, with different labels, groups or folds "
                 f"({first.label!r}, {clip.label!r}). Keep one of the rows."
             )
-    return sorted(unique.values(), key=lambda clip: clip.name)
+    return sorted([*unique.values(), *spans], key=lambda clip: clip.name)
 
 
 def classes_of(clips: list[Clip]) -> tuple[str, ...]:

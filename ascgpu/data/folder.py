@@ -51,6 +51,10 @@ def find(root: Path, kind: str) -> list[Path]:
     return _walk(root, kind)[0] if root.is_dir() else [root]
 
 
+def find_texts(root: Path) -> list[Path]:
+    return [p for p in _walk(root, "audio")[1] if p.suffix.lower() == ".txt" and p.is_file()]
+
+
 def _nothing_in(root: Path, kind: str) -> UserError:
     if kind != "audio":
         return UserError(f"No .npy files in {root}; this run or model takes {kind} arrays.")
@@ -105,7 +109,8 @@ def read_folder(root: Path, kind: str) -> Corpus:
     if loose := [name for name in names if len(name.parts) == 1]:
         raise UserError(
             f"Recordings must be in one subfolder a class, but these lie directly in {root}: "
-            f"{listing(loose)}. Move them, or list files and labels with data=table."
+            f"{listing(loose)}. Move them, list files and labels with data=table, or use "
+            "data=spans if they have label files."
         )
     subfolders = {p.name for p in root.iterdir() if p.is_dir() and not is_clutter(p.name)}
     if empty := sorted(subfolders - {name.parts[0] for name in names}):

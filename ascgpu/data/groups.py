@@ -191,7 +191,7 @@ def _split_training(
             "The subfolders were not all taken for recordings: they hold only some files, or "
             "seem to cut across recordings. If they are recordings, use data.group_level."
         )
-    if is_cut:
+    if is_cut and not all(clip.span for clip in clips):
         sources.append("the files that were cut")
     if copy_count := len(clips) - len(np.unique(originals)):
         sources.append(f"identical audio ({copy_count} copies)")

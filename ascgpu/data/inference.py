@@ -67,7 +67,7 @@ def _shown(
 
 def infer(clips: list[Clip], prints: np.ndarray, originals: np.ndarray, folds: int) -> Recordings:
     """`originals` [N] is equal for copies. Groups that were stated for all clips are believed."""
-    same_file = pairs_by_key(clip.path for clip in clips)
+    same_file = pairs_by_key((clip.path, clip.part) for clip in clips)
     copies = pairs_by_key(originals.tolist())
     stated = pairs_by_key(clip.group for clip in clips)
     if all(clip.group for clip in clips):

@@ -6,10 +6,11 @@ from typing import Annotated
 
 from ascgpu.core.errors import UserError
 from ascgpu.core.settings import Text, number, whole
-from ascgpu.data import dcase, groups, public
+from ascgpu.data import dcase, groups, public, spans
 from ascgpu.data.corpus import Corpus, without_repeats
 from ascgpu.data.folder import read_folder
 from ascgpu.data.settings import DataSettings
+from ascgpu.data.span_folder import has_label_files, read_span_folder
 from ascgpu.data.table import NAMES, read_table
 from ascgpu.runtime.store import Store
 
@@ -33,13 +34,17 @@ class Layout(DataSettings):
 
     def completed(self, corpus: Corpus, store: Store) -> Corpus:
         """With the groups that these settings state, and with the separate test set."""
-        corpus = groups.stated(corpus, self.pattern, self.group_level)
+        corpus = spans.settled(groups.stated(corpus, self.pattern, self.group_level), self)
         if self.test:
             listed = self.test_set(self.test).listed(store)
             held_out = [replace(c, held_out=True, tests=()) for c in without_repeats(listed.clips)]
             test = groups.stated(replace(listed, clips=held_out), self.pattern, self.group_level)
+            test = spans.settled(test, self)
             corpus = replace(
-                corpus, clips=corpus.clips + test.clips, notes=corpus.notes + test.notes
+                corpus,
+                clips=corpus.clips + test.clips,
+                notes=corpus.notes + test.notes,
+                failures=corpus.failures | test.failures,
             )
         return replace(corpus, settings=self)
 
@@ -87,20 +92,39 @@ class Folder(OnDisk):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Spans(OnDisk):
+    """Recordings with Audacity's label files or Raven's selection tables."""
+
+    labels: Text | None = None  # their folder; None: they lie beside the recordings
+    label_column: Text | None = None  # of Raven's tables; None: found by the usual names
+
+    def listed(self, store: Store) -> Corpus:
+        labels = _existing("data.labels", self.labels) if self.labels else self.place
+        return read_span_folder(self.place, labels, self.input, self.label_column)
+
+    def test_set(self, path: str) -> OnDisk:
+        if isinstance(layout := super().test_set(path), Spans):
+            return replace(layout, label_column=self.label_column)
+        return layout
+
+
+@dataclass(frozen=True, kw_only=True)
 class Table(OnDisk):
-    """A CSV file with the columns path and label, and perhaps group and fold."""
+    """A CSV file with the columns path and label, and perhaps start, end, group and fold."""
 
     root: Text | None = None  # where its paths start; None: the table's folder
     path_column: Text | None = None  # None: found by the usual names
     label_column: Text | None = None
     group_column: Text | None = None
     fold_column: Text | None = None
+    start_column: Text | None = None
+    end_column: Text | None = None
+    whole_files: bool = False  # its start and end are not times within these files
 
     def listed(self, store: Store) -> Corpus:
         root = _existing("data.root", self.root) if self.root else None
-        return read_table(
-            self.place, root, {role: getattr(self, f"{role}_column") for role in NAMES}
-        )
+        chosen = {role: getattr(self, f"{role}_column") for role in NAMES}
+        return read_table(self.place, root, chosen, self.whole_files)
 
     def test_set(self, path: str) -> OnDisk:
         if isinstance(layout := super().test_set(path), Table):
@@ -114,6 +138,7 @@ class Dcase(OnDisk):
 
     folder_ending: str = ""  # picks the set, if `path` holds several
     skip_error_spans: bool = False  # leave out what error.txt lists
+    report_audio: bool = False  # the terms of the TUT and TAU sets forbid passing their audio on
 
     def listed(self, store: Store) -> Corpus:
         return dcase.read_dcase(dcase.locate(self.place, self.folder_ending), self.skip_error_spans)
@@ -152,4 +177,6 @@ def layout_of(path: Path) -> type[OnDisk]:
     for layout, table in (Esc50, "meta/esc50.csv"), (UrbanSound8k, "metadata/UrbanSound8K.csv"):
         if any((folder / table).is_file() for folder in folders):
             return layout
-    return Dcase if any(map(dcase.is_dcase, folders)) else Folder
+    if any(map(dcase.is_dcase, folders)):
+        return Dcase
+    return Spans if has_label_files(path) else Folder

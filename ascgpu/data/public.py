@@ -13,7 +13,8 @@ def _read(path: Path, table: str) -> Corpus:
     tables = [path / table] if (path / table).is_file() else sorted(path.glob(f"*/{table}"))
     if len(tables) != 1:
         raise UserError(f"Expected {table} in {path}. Point data.path at the unpacked set.")
-    return read_table(tables[0], tables[0].parent.parent / "audio", {})
+    # UrbanSound8K's start and end are times in the recordings that its files were cut from.
+    return read_table(tables[0], tables[0].parent.parent / "audio", {}, whole_files=True)
 
 
 def read_esc50(path: Path) -> Corpus:

@@ -7,6 +7,8 @@ from ascgpu.core.errors import UserError
 from ascgpu.core.settings import FoldCount, Settings, Text, number, whole
 
 InputKind = Literal["audio", "logmel", "features"]
+UNKNOWN = "unknown"  # what `predict` calls a stretch that it gives to no class
+FLAG_LABELS = "(unknown)", "(silent)", "(unfamiliar)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,5 +31,8 @@ class DataSettings(InputSettings):
     group_level: Annotated[int, whole(0, 64)] | None = None  # the folder depth of the group
     test: Text | None = None  # a separate test set: a folder, a table, or `evaluation` for TUT's
     clip_seconds: Annotated[float, number(0.1)] | None = None  # cut longer files into clips
+    background: Text | None = None  # with spans: the class of all that has no label
+    ignore: tuple[Text, ...] = (UNKNOWN, *FLAG_LABELS)  # spans with these labels are no class
+    report_audio: bool = True  # the report plays and draws the most confident mistakes
     on_error: Literal["stop", "skip"] = "stop"
     is_synthetic: ClassVar[bool] = False

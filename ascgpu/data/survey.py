@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
-from ascgpu.audio.arrays import open_origin
+from ascgpu.audio.arrays import Origin, open_origin
 from ascgpu.audio.formats import SampleFormat, to_floats
 from ascgpu.audio.source import Source
 from ascgpu.core.errors import BadFile, listing
@@ -75,10 +76,15 @@ def survey(clips: list[Clip], settings: InputSettings, source: Source | None = N
     """`source` is a trained model's. Without it, one is chosen that suits the training clips."""
     failures, opened, formats, seconds = {}, [], [], []
     provisional = source or Source(settings.input, settings.frame_rate)
+
+    @lru_cache(1)  # a file's spans follow each other
+    def header(origin: Origin) -> tuple[SampleFormat, int]:
+        with open_origin(origin, provisional, header_only=True) as recording:
+            return recording.format, recording.expected_frames
+
     for clip in clips:
         try:
-            with open_origin(clip.origin, provisional, header_only=True) as recording:
-                format, frames = recording.format, recording.expected_frames
+            format, frames = header(clip.origin)
         except BadFile as error:
             failures[clip.name] = str(error)
             continue
@@ -114,7 +120,7 @@ def all_stereo(clips: Iterable[Clip], source: Source) -> bool:
     """Whether every readable file has two channels that differ somewhere."""
     if source.input != "audio":
         return False
-    for clip in clips:
+    for clip in {clip.origin: clip for clip in clips}.values():
         try:
             if _is_mono(clip, source):
                 return False

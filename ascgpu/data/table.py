@@ -11,23 +11,28 @@ from pathlib import Path
 from typing import Any
 
 from ascgpu.core.errors import UserError
-from ascgpu.data.corpus import MOST_CLIPS, Clip, Corpus, clean
+from ascgpu.core.files import cell_value
+from ascgpu.data.corpus import MOST_CLIPS, Clip, Corpus, Span, clean
+from ascgpu.data.times import span_of
 
 # A column with the role's own name wins. Among the other names there must be no choice to make.
 NAMES = {
     "path": "file filename filepath audio audiofile audiopath audiofilename slicefilename wav",
-    "label": "scenelabel scene class classname classlabel category",
+    "label": "scenelabel scene class classname classlabel category eventlabel",
     "group": "groupid recording recordingid location locationid site identifier srcfile fsid",
     "fold": "cvfold foldid",
+    "start": "starttime starttimes starts startsec startseconds begin begintime begintimes onset",
+    "end": "endtime endtimes ends endsec endseconds stop stoptime offset",
 }
+_TIMES = "start", "end"
 Row = tuple[int, list[str]]  # a line number, and the cells
 
 
-def _text(path: Path) -> str:
+def text_of(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
+        raise UserError(f'{path} is not UTF-8 text. Save it as UTF-8, or "CSV UTF-8".') from error
 
 
 def _parse(path: Path, text: str, delimiter: str) -> Iterator[Row]:
@@ -56,27 +61,32 @@ def _limited(path: Path, text: str, delimiter: str, headings: int) -> list[Row]:
 
 def read_rows(path: Path, delimiter: str) -> list[Row]:
     """The rows that are not blank, with their cells stripped. The first may be a header."""
-    return _limited(path, _text(path), delimiter, 1)
+    return _limited(path, text_of(path), delimiter, 1)
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "", clean(name).casefold())
 
 
+def columns_named(header: list[str], name: str) -> list[int]:
+    return [index for index, cell in enumerate(header) if plain_name(cell) == plain_name(name)]
+
+
 def _candidates(header: list[str], role: str, chosen: str | None) -> list[int]:
-    names = [_plain(cell) for cell in header]
-    exact = [index for index, name in enumerate(names) if name == _plain(chosen or role)]
-    usual = [index for index, name in enumerate(names) if name in NAMES[role].split()]
+    exact = columns_named(header, chosen or role)
+    usual = [index for index, cell in enumerate(header) if plain_name(cell) in NAMES[role].split()]
     return exact if exact or chosen else usual
 
 
-def _find_header(path: Path, chosen: Mapping[str, str | None]) -> list[Row]:
+def _find_header(path: Path, chosen: Mapping[str, str | None], needed: list[str]) -> list[Row]:
     """The rows from the header on, under the delimiter that makes a header appear."""
-    text = _text(path)
+    text = text_of(path)
     for delimiter in ",;\t":
         for place, (_, cells) in enumerate(islice(_parse(path, text, delimiter), 100)):
-            if all(_candidates(cells, role, chosen.get(role)) for role in ("path", "label")):
+            if all(_candidates(cells, role, chosen.get(role)) for role in needed):
                 return _limited(path, text, delimiter, place + 1)[place:]
+    if "label" not in needed:
+        raise UserError(f"{path} has no header row with the column path. Add one.")
     raise UserError(
         f"{path} has no header row with the columns {chosen.get('path') or 'path'} and "
         f"{chosen.get('label') or 'label'}, separated by commas, semicolons or tabs. "
@@ -84,11 +94,14 @@ def _find_header(path: Path, chosen: Mapping[str, str | None]) -> list[Row]:
     )
 
 
-def read_records(path: Path, chosen: Mapping[str, str | None]) -> list[dict[str, str]]:
+def read_records(
+    path: Path, chosen: Mapping[str, str | None], roles: list[str]
+) -> list[dict[str, str]]:
     """One mapping of role to text for each row."""
-    (_, header), *rows = _find_header(path, chosen)
+    needed = [role for role in roles if role in ("path", "label")]
+    (_, header), *rows = _find_header(path, chosen, needed)
     columns = {}
-    for role in NAMES:
+    for role in roles:
         candidates = _candidates(header, role, chosen.get(role))
         if len(candidates) > 1:
             raise UserError(
@@ -99,6 +112,12 @@ def read_records(path: Path, chosen: Mapping[str, str | None]) -> list[dict[str,
             columns[role] = candidates[0]
         elif chosen.get(role):
             raise UserError(f"{path} has no column {chosen[role]!r}. It has: {', '.join(header)}.")
+    if len(lone := [role for role in _TIMES if role in columns]) == 1:
+        raise UserError(
+            f"{path} has the column {header[columns[lone[0]]]!r}, but spans need both start and "
+            "end. Add the other, name it with data.start_column or data.end_column, or use "
+            "data.whole_files=true."
+        )
     records, width = [], max(index for index, cell in enumerate(header) if cell) + 1
     for line, cells in rows:
         if cells == header:  # two tables pasted together
@@ -108,13 +127,13 @@ def read_records(path: Path, chosen: Mapping[str, str | None]) -> list[dict[str,
                 f"{path}, line {line}: more cells than the header's {width}. "
                 "Put quotes around text that holds the delimiter."
             )
-        record = {role: cells[i] if i < len(cells) else "" for role, i in columns.items()}
+        record = {role: cell_value("".join(cells[i : i + 1])) for role, i in columns.items()}
         if any("\n" in text for text in record.values()):
             raise UserError(f"{path}, line {line}: a cell runs over lines. Is a quote left open?")
         records.append(record | {"line": str(line)})
-    for role in columns:
+    for role in (role for role in columns if role not in _TIMES):
         blank = [record["line"] for record in records if not record[role]]
-        if blank and (role in ("path", "label") or len(blank) < len(records)):
+        if blank and (role in needed or len(blank) < len(records)):
             raise UserError(
                 f"{path}, line {blank[0]}: the {header[columns[role]]!r} cell is empty "
                 f"({len(blank)} such). Fill it in, or delete the row."
@@ -159,18 +178,44 @@ def fold_name(text: str) -> str:
     return str(int(number[1])) if number else clean(text)
 
 
-def read_table(path: Path, root: Path | None, chosen: Mapping[str, str | None]) -> Corpus:
+def _span_of_record(path: Path, record: dict[str, str]) -> dict[str, Any]:
+    """A clip's fields. A row with neither start nor end is about its whole file."""
+    if not any(record.get(role) for role in _TIMES):
+        return {}
+    place = f"{path.name}, line {record['line']}"
+    try:
+        start, end = span_of(clean(record["start"]), clean(record["end"]))
+    except UserError as error:
+        return {"end": 0.0, "span": Span(place, fault=str(error))}
+    return {"start": start, "end": end, "span": Span(place)}
+
+
+def read_paths(path: Path) -> tuple[list[Path], list[str]]:
+    """The files that a table names, relative to its folder, and notes on what was passed over."""
+    files, records = Files(path.parent), read_records(path, {}, ["path"])
+    if not records:
+        raise UserError(f"{path} lists no recordings.")
+    has_times = _candidates(_find_header(path, {}, ["path"])[0][1], "start", None)
+    notes = [f"The times in {path} are not used: its files are labelled from start to end."]
+    return [files.clip(record["path"]).path for record in records], notes if has_times else []
+
+
+def read_table(
+    path: Path, root: Path | None, chosen: Mapping[str, str | None], whole_files: bool = False
+) -> Corpus:
     """Paths are relative to `root`, or else to the table's folder."""
     if path.is_dir():
         raise UserError(f"{path} is a folder. Give the table's file, or use data=folder.")
     files = Files(root or path.parent)
+    roles = [role for role in NAMES if not (whole_files and role in _TIMES)]
     clips = [
         files.clip(
             record["path"],
             record["label"],
             group=clean(record.get("group", "")) or None,
             tests=(fold_name(record["fold"]),) if record.get("fold") else (),
+            **_span_of_record(path, record),
         )
-        for record in read_records(path, chosen)
+        for record in read_records(path, chosen, roles)
     ]
     return Corpus(clips, ("the table's group column",) if any(c.group for c in clips) else ())

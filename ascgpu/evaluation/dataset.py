@@ -1,11 +1,12 @@
 """Prepared clips, made ready to train on: labels, groups, folds, and what to tell the user."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ascgpu.data import groups
 from ascgpu.data.corpus import Clip, classes_of
+from ascgpu.data.span_clips import in_stretches
 from ascgpu.evaluation.preparation import Prepared
 from ascgpu.features.inputs import Tiles
 from ascgpu.runtime.session import current, stage
@@ -14,6 +15,7 @@ from ascgpu.systems.models.tiled import tile_seconds
 
 OPTIMISTIC = "optimistic: tuned on the test folds"
 SYNTHETIC = "synthetic data"
+ONE_RECORDING = "one recording: folds are stretches of its time"
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,23 @@ def labelled(prepared: Prepared, classes: tuple[str, ...], split: groups.Split, 
     return Task(prepared.values, labels, split.groups, classes, seed, current().device)
 
 
+def _in_stretches(prepared: Prepared) -> Prepared | None:
+    """If all training clips are spans of one file, and have no folds of their own."""
+    training, folds = [c for c in prepared.clips if not c.held_out], prepared.corpus.settings.folds
+    if not all(c.span and c.path == training[0].path and (folds or not c.tests) for c in training):
+        return None
+    clips = in_stretches(training, folds or groups.DEFAULT_FOLDS) + prepared.clips[len(training) :]
+    note = (
+        "There is only one recording, so the folds are separate stretches of its time. They share "
+        "a place and a microphone: expect lower accuracy on other recordings."
+    )
+    corpus = replace(prepared.corpus, grouped_by=("stretches of time",))
+    return replace(prepared, corpus=corpus, clips=clips, notes=[*prepared.notes, note])
+
+
 def assemble(prepared: Prepared, system: System, seed: int) -> Dataset:
+    stretched = _in_stretches(prepared)
+    prepared = stretched or prepared
     corpus, classes = prepared.corpus, classes_of(prepared.clips)
     with stage("grouping"):
         split = groups.settle(
@@ -49,5 +67,5 @@ def assemble(prepared: Prepared, system: System, seed: int) -> Dataset:
             "and a clip scores the mean of its tiles."
         )
     caveats = [*split.caveats, *[OPTIMISTIC] * system.is_optimistic]
-    caveats += [SYNTHETIC] * corpus.settings.is_synthetic
+    caveats += [SYNTHETIC] * corpus.settings.is_synthetic + [ONE_RECORDING] * bool(stretched)
     return Dataset(prepared.clips, task, split, tiles, notes, caveats)

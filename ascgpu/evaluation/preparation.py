@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ascgpu.audio.batches import Piece, Request
-from ascgpu.audio.cutting import Every, Whole
 from ascgpu.core.errors import UserError, bad_files, listing
-from ascgpu.data.corpus import MOST_CLIPS, Clip, Corpus, classes_of
+from ascgpu.data.corpus import Clip, Corpus, classes_of
+from ascgpu.data.settings import DataSettings
+from ascgpu.data.spans import SKIP_ADVICE
 from ascgpu.data.survey import Survey, all_stereo, survey
+from ascgpu.evaluation.requests import Requests
 from ascgpu.features.base import Input
 from ascgpu.features.extraction import features_of, require_computable
 from ascgpu.features.loading import load
@@ -50,38 +51,49 @@ class Prepared:
         return replace(self, values=replace(self.values, inputs=inputs_by_key))
 
 
-def _clip_of(piece: Piece, file: Clip) -> Clip:
-    if piece.end is None:
-        return file
-    name = f"{file.name}#t={piece.start:.10g},{round(piece.end, 6):.10g}"
-    return replace(file, name=name, start=piece.start, end=piece.end)
+def _span_notes(clips: list[Clip], seconds: float, settings: DataSettings) -> list[str]:
+    notes = [
+        f"Spans were cut, or widened with the sound around them, to clips of {seconds:g} s. "
+        "data.clip_seconds sets another length."
+    ]
+    if not settings.background:
+        notes.append(
+            "Unlabelled stretches were not used. If you labelled every sound of interest, add "
+            "data.background=background: a model that knows the background gives far better totals."
+        )
+    elif not any(clip.label == settings.background for clip in clips):
+        notes.append(f"No unlabelled stretch holds {seconds:g} s of sound, so none is background.")
+    return notes
 
 
 def read_inputs(corpus: Corpus, surveyed: Survey, inputs: Sequence[Input]) -> Prepared:
-    files, seconds = surveyed.clips, corpus.settings.clip_seconds
-    cutting = Every(seconds) if seconds else Whole()
-    requests = [Request(file.origin, cutting, file.skip) for file in files]
+    planned = Requests.of(surveyed, corpus.settings)
     with stage("features"):
-        loaded = load(requests, surveyed.seconds, inputs, surveyed.source)
-    clips = [_clip_of(piece, files[piece.request]) for piece in loaded.usable]
+        loaded = load(planned.requests, planned.seconds, inputs, surveyed.source)
+    failures = corpus.failures | surveyed.failures | planned.failures(loaded.pieces, loaded.usable)
+    clips = [*map(planned.clip_of, loaded.usable)]
     keys = [piece.key.hex() for piece in loaded.usable]
     values = Clips(loaded.inputs, np.array([clip.name for clip in clips]), np.array(keys))
-    failures = surveyed.failures | {
-        _clip_of(piece, files[piece.request]).name: str(piece.failure)
-        for piece in loaded.pieces
-        if piece.failure
-    }
+    if failures and planned.span_seconds:  # a span that passes its file's end goes as a whole
+        kept = np.flatnonzero([not (clip.span and clip.span.place in failures) for clip in clips])
+        clips, values = [clips[index] for index in kept], values.select(kept)
     if failures and (corpus.settings.on_error == "stop" or not clips):
-        advice = "Fix or remove them, or go on without them with data.on_error=skip."
-        raise UserError(f"{bad_files(failures)}\n{advice}")
+        message = bad_files(failures)
+        if planned.span_seconds:
+            message = message.replace("file(s)", "file(s) or span(s)", 1)
+        raise UserError(f"{message}\n{SKIP_ADVICE}")
     notes = [*corpus.notes, *surveyed.notes]
-    if remarks := [f"{files[p.request].name} {p.remark}" for p in loaded.pieces if p.remark]:
+    names = [listed[0].name for listed in planned.listed]
+    if remarks := [f"{names[p.request]} {p.remark}" for p in loaded.pieces if p.remark]:
         notes.append(
             "Some headers disagree with their files. The audio that is there was used: "
             f"{listing(remarks, 50)}."
         )
+    if planned.span_seconds:
+        notes += _span_notes(clips, planned.span_seconds, corpus.settings)
     if failures:
-        notes.append(f"{len(failures)} file(s) were skipped; the results list them.")
+        skipped = "file(s) or span(s)" if planned.span_seconds else "file(s)"
+        notes.append(f"{len(failures)} {skipped} were skipped; the results list them.")
     return Prepared(corpus, surveyed, clips, values, failures, notes)
 
 
@@ -89,14 +101,7 @@ def _planned(files: list[Clip], corpus: Corpus, system: System) -> tuple[Survey,
     """What the files' headers tell, and the system as suited to them."""
     with stage("reading"):
         classes, surveyed = classes_of(files), survey(files, corpus.settings)
-        count = len(surveyed.clips)
-        if seconds := corpus.settings.clip_seconds:
-            count = int(np.maximum(1, np.round(surveyed.seconds / seconds)).sum())
-            if count > MOST_CLIPS:
-                raise UserError(
-                    f"data.clip_seconds={seconds:g} would give {count} clips, and the limit is "
-                    f"{MOST_CLIPS}. Cut longer clips."
-                )
+        count = Requests.of(surveyed, corpus.settings).clip_count
         has_channels = any(feature.channel != "mono" for feature in features_of(system.inputs))
         training = (clip for clip in surveyed.clips if not clip.held_out)
         stereo = has_channels and all_stereo(training, surveyed.source)
@@ -114,10 +119,11 @@ def _planned(files: list[Clip], corpus: Corpus, system: System) -> tuple[Survey,
 def prepare(corpus: Corpus, system: System) -> tuple[Prepared, System]:
     """Bad files are all reported together, or skipped if the corpus's settings say so."""
     surveyed, suited = _planned(corpus.clips, corpus, system)
-    log.info(f"{len(surveyed.clips)} files, on {devices.name_of(current().device)}")
+    paths = {clip.path for clip in surveyed.clips}
+    log.info(f"{len(paths)} files, on {devices.name_of(current().device)}")
     prepared = read_inputs(corpus, surveyed, [*suited.inputs, BAND_PROFILE, FINGERPRINT])
     good = {clip.path for clip in prepared.clips}
-    if len(good) < len(surveyed.clips):  # a skipped file must not have set the rate or the channels
+    if len(good) < len(paths):  # a skipped file must not have set the rate or the channels
         again, resuited = _planned([c for c in surveyed.clips if c.path in good], corpus, system)
         if (again.source, resuited) != (surveyed.source, suited):
             again = replace(again, failures=prepared.failures)

@@ -2,14 +2,17 @@
 
 import csv
 import os
-from dataclasses import astuple, dataclass, fields
+from dataclasses import astuple, dataclass, field, fields
 from pathlib import Path
 from typing import Self
 
 from ascgpu.core import files
 from ascgpu.core.errors import UserError
+from ascgpu.evaluation.review import Review
 from ascgpu.report import page, text
-from ascgpu.report.record import PREDICTIONS, RESULTS, Record, read_record
+from ascgpu.report.record import LABELS, PREDICTIONS, RESULTS, Record, read_record
+from ascgpu.runtime.console import log
+from ascgpu.runtime.store import file_digest
 
 RUN_KEY = ".run"  # the file in which the train command notes whose results a folder holds
 
@@ -24,7 +27,17 @@ class ScoredClip:
     group: str
 
 
-_COLUMNS = [field.name for field in fields(ScoredClip)]
+_COLUMNS = [column.name for column in fields(ScoredClip)]
+
+
+def _write_labels(path: Path, review: Review) -> None:
+    """A table that its user has corrected in place is kept, under another name."""
+    stamp = path.with_name(f".{path.name}.digest")
+    if path.is_file() and not (stamp.is_file() and stamp.read_text() == file_digest(path)):
+        kept = path.rename(path.with_stem(f"{path.stem}-edited-{file_digest(path)[:6]}"))
+        log.warning(f"{path} had been edited, and is kept as {kept.name}.")
+    files.write_csv(path, review.table())
+    files.write(stamp, file_digest(path))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -32,6 +45,7 @@ class Results(Record):
     """Prints as a table, also in a notebook. `pandas.DataFrame(results.predictions)` works."""
 
     predictions: list[ScoredClip]  # fold by fold, then those of a separate test set
+    review: Review | None = field(default=None, compare=False)  # results that were loaded have none
 
     def __str__(self) -> str:
         return text.overview(self)
@@ -40,7 +54,7 @@ class Results(Record):
         return page.render("notebook.html", results=self)
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Write results.json, predictions.csv, report.html and figures/."""
+        """Write results.json, predictions.csv, labels.csv, report.html and figures/."""
         folder = Path(folder).expanduser()
         if (folder / RESULTS).exists() and not (overwrite or self._is_saved_in(folder)):
             raise UserError(f"{folder} holds other results. Choose another, or add overwrite=True.")
@@ -59,7 +73,11 @@ class Results(Record):
         caveats = "; ".join(self.caveats)
         rows = [(*astuple(clip), caveats) for clip in self.predictions]
         files.write_csv(folder / PREDICTIONS, [(*_COLUMNS, "caveats"), *rows])
-        page.write_report(self, folder)
+        review, suspects = self.review, None
+        if review and review.has_files:
+            _write_labels(folder / LABELS, review)
+            suspects = review.suspects
+        page.write_report(self, folder, review.examples() if review else (), suspects)
         files.write_json(folder / RESULTS, self.to_json())
 
     @classmethod

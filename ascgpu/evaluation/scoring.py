@@ -13,6 +13,7 @@ from ascgpu.evaluation.dataset import Dataset
 from ascgpu.evaluation.metrics import Trials, log_loss, mean_recall, summary
 from ascgpu.evaluation.preparation import Prepared
 from ascgpu.evaluation.results import Results, ScoredClip
+from ascgpu.evaluation.review import Review
 from ascgpu.report.record import FoldScore, Intervals, Scores, Unshared
 from ascgpu.runtime import devices
 from ascgpu.runtime.session import current
@@ -132,10 +133,16 @@ def results_of(
     predictions: list[ScoredClip],
     config: dict[str, Any],
 ) -> Results:
-    session = current()
+    session, settings = current(), prepared.corpus.settings
+    review = Review.of(
+        [clip for clip in dataset.clips if not clip.held_out],
+        {clip.path: clip for clip in predictions[: scores.clips]},
+        settings.report_audio and settings.input == "audio",
+    )
     return Results(
         **vars(scores),
         predictions=predictions,
+        review=review,
         caveats=dataset.caveats,
         notes=dataset.notes,
         classes=list(dataset.task.classes),

@@ -13,10 +13,12 @@ from ascgpu.audio.source import SHORTEST, Source
 from ascgpu.core.errors import BadFile, Silent, UserError
 from ascgpu.core.frames import Frames, places_within, upload
 from ascgpu.core.kinds import describe
+from ascgpu.features import overlap
 from ascgpu.features.augmentation import Copies, FieldLogMel
 from ascgpu.features.base import BandFeature, Feature, Input, Summary
 from ascgpu.features.inputs import Duration, Tiles, tile_counts
-from ascgpu.features.transforms import augmentation, pcm, silence, spectrum
+from ascgpu.features.levels import Levels
+from ascgpu.features.transforms import augmentation, pcm, silence
 
 
 def features_of(inputs: Iterable[Input]) -> list[Feature]:
@@ -39,7 +41,10 @@ def require_computable(inputs: Iterable[Input], kind: str) -> None:
 
 
 def _frames(
-    features: Iterable[Feature], signals: dict[str, Frames], source: Source
+    features: Iterable[Feature],
+    signals: dict[str, Frames],
+    source: Source,
+    shifts: np.ndarray | None = None,
 ) -> dict[Feature, Frames]:
     """`signals` has each channel's samples, or the frames of array input."""
     if source.input == "features":
@@ -54,7 +59,7 @@ def _frames(
             frames[feature] = feature.compute_batch(signals[feature.channel], source.rate)
     for (channel, framing), group in sharing.items():
         heads = [feature.to_bands for feature in group]
-        projected = spectrum.project(signals[channel], source.rate, framing, heads)
+        projected = overlap.project(signals[channel], source.rate, framing, heads, shifts)
         for feature, bands in zip(group, projected, strict=True):
             frames[feature] = feature.from_bands(bands)
     return frames
@@ -124,10 +129,12 @@ def extract(
     format: SampleFormat,
     source: Source,
     least: float | None,
+    shifts: np.ndarray | None = None,
 ) -> Extracted:
     """From clips' bytes [frames, frame_bytes], end to end, at the source's rate.
 
     Digital silence is cut out, to no less than `least` seconds; with None it stays in.
+    `shifts` [clips] says where each starts within the one before it, if they overlap.
     """
     sound = _sound(clips, format, source, least)
     failures: dict[int, BadFile] = {
@@ -151,12 +158,20 @@ def extract(
     results: dict[Input, Frames] = {
         Duration(): Frames.packed(upload(durations, device), [1] * len(durations))
     }
+    is_whole = sound.clips.lengths == clips.lengths[sound.kept]
+    if shifts is not None:
+        follows = np.diff(sound.kept, prepend=-2) == 1
+        shifts = shifts[sound.kept] * (follows & is_whole & np.roll(is_whole, 1))
     plain = [wanted for wanted in inputs if not isinstance(wanted, Tiles | Duration)]
     frames = {
         feature: silence.away_from_joins(values, sound, feature.reach)
-        for feature, values in _frames(features_of(plain), signals, source).items()
+        for feature, values in _frames(features_of(plain), signals, source, shifts).items()
     }
     results |= _derived(plain, frames)
+    if not is_whole.all() and (timed := [w for w in plain if isinstance(w, Levels)]):
+        results |= extract(
+            timed, clips.select(sound.kept).contiguous(), format, source, None
+        ).inputs
     tiled = [wanted for wanted in inputs if isinstance(wanted, Tiles)]
     for seconds in {wanted.seconds for wanted in tiled}:
         alike = [wanted for wanted in tiled if wanted.seconds == seconds]

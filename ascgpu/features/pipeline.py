@@ -14,6 +14,7 @@ from ascgpu.core.frames import Frames, upload
 from ascgpu.features.base import Input
 from ascgpu.features.cache import FeatureCache
 from ascgpu.features.extraction import extract, shortest_clip
+from ascgpu.features.overlap import shifts_of
 
 _GPU_BATCH_BYTES = 1 << 25
 
@@ -68,7 +69,8 @@ def _compute(
     parts: list[list[tuple[np.ndarray, Frames]]] = [[] for _ in inputs]
     for format, places, clips in _by_format(batch, device):
         missing = [n for n in range(len(inputs)) if any(lacks(place, n) for place in places)]
-        extracted = extract([inputs[n] for n in missing], clips, format, source, least)
+        shifts = shifts_of([pieces[place] for place in places], source.rate)
+        extracted = extract([inputs[n] for n in missing], clips, format, source, least, shifts)
         for clip, failure in extracted.failures.items():
             pieces[places[clip]].failure = failure
         places = places[extracted.usable]

@@ -1,13 +1,14 @@
 """Smoothing and drawing the predictions along a long recording."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
 
 from ascgpu.classifier import Classifier, Prediction
 from ascgpu.report.charts import lanes
+from ascgpu.report.survey_totals import Event
 
 Row = tuple[float, float, Prediction]
 
@@ -28,7 +29,9 @@ def smoothed(rows: Iterable[Row], classifier: Classifier, reach: int) -> Iterato
         yield *middle[:2], classifier.decide(np.mean(probabilities, 0))
 
 
-def plot(rows: list[Row], classes: tuple[str, ...], title: str) -> str:
+def plot(
+    rows: Sequence[tuple[float, float, Prediction | Event]], classes: tuple[str, ...], title: str
+) -> str:
     """SVG with a lane for each class and flag that occurs; stronger colour is more probable."""
     spans = [
         (p.flag or p.label, start, end, 1 if p.flag else p.probability) for start, end, p in rows

@@ -241,3 +241,20 @@ def lanes(
     return _svg(
         title, left + 880, bottom + 38, [*parts, _text(left + 430, bottom + 30, unit, "middle")]
     )
+
+
+def calendar(title: str, hours: Sequence[tuple[str, int, float, float]]) -> str:
+    """Days against hours, from the day, the hour, the seconds of a class, and those recorded."""
+    rows = {day: row for row, day in enumerate(dict.fromkeys(day for day, *_ in hours))}
+    most = max(seconds / recorded for *_, seconds, recorded in hours)
+    left, wide, high, small = 72, 11, 14, 'font-size="10"'
+    parts = [_text(left - 6, high * row + 10, day, "end", small) for day, row in rows.items()]
+    for day, hour, seconds, recorded in hours:
+        shade = 0.3 + 0.7 * seconds / recorded / most if seconds else 0.2
+        tip = f"{day} {hour:02}:00, {seconds:.1f} s of {recorded:.0f} s"
+        place = left + wide * hour, high * rows[day], wide - 1, high - 1
+        parts.append(_box(*place, BLUE if seconds else GREY, shade, tip))
+    bottom = high * len(rows) + 11
+    parts += [_text(left + wide * h, bottom, f"{h} h", "middle", small) for h in range(0, 25, 6)]
+    heading = f"{_shown(title, 44)}\ndarkest: {100 * most:.3g}% of the time" if most else title
+    return _svg(heading, left + 24 * wide + 14, bottom + 6, parts)

@@ -1,12 +1,14 @@
 """A run's self-contained page, its figures as files, and its table in a notebook."""
 
 import json
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from ascgpu.core import files
 from ascgpu.report import charts, details, text
+from ascgpu.report.media import Example
 from ascgpu.report.record import FIGURES, REPORT, Record
 
 
@@ -37,7 +39,10 @@ def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(text=text, **values)
 
 
-def write_report(record: Record, folder: Path) -> None:
+def write_report(
+    record: Record, folder: Path, examples: Sequence[Example] = (), suspects: int | None = None
+) -> None:
+    """`suspects` counts the likely wrong labels, if the folder has a table of them."""
     drawn = figures(record)
     for name in {*drawn, *details.NAMES}:
         path = folder / FIGURES / f"{name}.svg"
@@ -49,6 +54,8 @@ def write_report(record: Record, folder: Path) -> None:
         "run.html",
         results=record,
         figures=drawn,
+        examples=examples,
+        suspects=suspects,
         subclasses=details.subclasses_of(record),
         settings=json.dumps(record.config, indent=2, ensure_ascii=False),
     )

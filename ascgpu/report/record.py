@@ -12,6 +12,7 @@ from ascgpu.core.errors import UserError
 FORMAT_VERSION = 1
 RESULTS, PREDICTIONS, MODEL = "results.json", "predictions.csv", "model.safetensors"
 REPORT, FIGURES, ERROR = "report.html", "figures", "error.txt"
+LABELS = "labels.csv"
 
 
 @dataclass(frozen=True)

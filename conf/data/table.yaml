@@ -1,3 +1,3 @@
-# A CSV file with the columns path and label, and perhaps group and fold.
+# A CSV file with the columns path and label, and perhaps start, end, group and fold.
 defaults:
   - /defaults/table@_here_

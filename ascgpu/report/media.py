@@ -1,0 +1,100 @@
+"""A sound for a page: its spectrogram and its audio, as data that the page itself holds."""
+
+import io
+from base64 import b64encode
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+LONGEST = 10.0  # seconds
+MOST_BYTES = 12_000_000  # of sounds on a page, which then stays under 20 MB
+_WIDTH, _HEIGHT, _RANGE = 320, 96, 65.0  # pixels, and dB
+_LOWEST = 400.0  # Hz, from about which the frequency axis is logarithmic
+_COLOURS = np.array([[12, 8, 38], [96, 24, 110], [200, 62, 76], [250, 156, 30], [252, 252, 180]])
+_MP3_RATES = 8000, 16000, 22050, 24000, 32000, 44100, 48000
+
+
+@dataclass(frozen=True)
+class Sound:
+    picture: str  # data: addresses
+    audio: str
+    seconds: float
+    top: float  # Hz, of the picture
+    marked: tuple[float, float] | None = None  # the part that the page is about, from 0 to 1
+
+
+@dataclass(frozen=True)
+class Example:
+    title: str
+    place: str
+    sound: Sound | None
+
+
+@cache
+def _palette() -> np.ndarray:
+    """[64, 3] uint8. Few colours keep the pictures small."""
+    places = np.linspace(0, len(_COLOURS) - 1, 64)
+    channels = [np.interp(places, range(len(_COLOURS)), values) for values in _COLOURS.T]
+    return np.stack(channels, 1).astype(np.uint8)
+
+
+def _spectrogram(samples: np.ndarray, rate: int) -> np.ndarray:
+    """[height, width, 3] uint8, with high frequencies on top."""
+    size = 1 << int(np.ceil(np.log2(0.03 * rate)))
+    padded = np.pad(samples, size // 2)
+    starts = np.linspace(0, len(samples), _WIDTH).astype(int)
+    frames = padded[starts[:, None] + np.arange(size)] * np.hanning(size).astype(np.float32)
+    power = np.square(np.abs(np.fft.rfft(frames)))
+    hertz = _LOWEST * ((1 + rate / 2 / _LOWEST) ** (np.arange(_HEIGHT) / _HEIGHT) - 1)
+    bands = np.maximum.reduceat(power, np.round(hertz * size / rate).astype(int), 1)
+    levels = 10 * np.log10(bands.T[::-1] + 1e-20)
+    shades = (1 + (levels - levels.max()) / _RANGE).clip(0, 1)
+    return _palette()[(63 * shades).astype(int)]
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    import av
+
+    encoder = av.CodecContext.create("png", "w")
+    encoder.height, encoder.width, encoder.pix_fmt = *pixels.shape[:2], "rgb24"
+    packets = [*encoder.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")), *encoder.encode(None)]
+    return b"".join(map(bytes, packets))
+
+
+def _mp3(samples: np.ndarray, rate: int) -> bytes:
+    """The one compressed format that every browser plays."""
+    import soundfile
+    import soxr
+
+    playable = next((r for r in _MP3_RATES if r >= rate), _MP3_RATES[-1])
+    samples = samples if playable == rate else soxr.resample(samples, rate, playable)
+    soundfile.write(content := io.BytesIO(), samples, playable, format="MP3")
+    return content.getvalue()
+
+
+def sound_of(samples: np.ndarray, rate: int, marked: tuple[float, float] | None = None) -> Sound:
+    """From float32 [length]. Field recordings are often faint, so it is turned up."""
+    samples = samples * np.float32(0.7 / max(np.abs(samples).max(), 1e-6))
+    picture = b64encode(_png(_spectrogram(samples, rate))).decode()
+    audio = b64encode(_mp3(samples, rate)).decode()
+    addresses = f"data:image/png;base64,{picture}", f"data:audio/mpeg;base64,{audio}"
+    return Sound(*addresses, len(samples) / rate, rate / 2, marked)
+
+
+def within_budget(sounds: Iterable[Sound | None]) -> list[Sound | None]:
+    """The first of them, as many as a page has room for."""
+    kept, size = [], 0
+    for sound in sounds:
+        if (size := size + (len(sound.picture) + len(sound.audio) if sound else 0)) > MOST_BYTES:
+            break
+        kept.append(sound)
+    return kept
+
+
+def clock(seconds: float) -> str:
+    """As 1:02:03.4 or 2:03.4."""
+    minutes, tenths = divmod(round(10 * seconds), 600)
+    start = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else str(minutes)
+    return f"{start}:{tenths / 10:04.1f}"
