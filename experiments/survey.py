@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import soxr
+import torch
 
 import ascgpu
 from ascgpu.data import label_files
@@ -95,25 +96,22 @@ def spans(esc10: Path, work: Path, seed: int) -> None:
 
 def _noise(rng: np.random.Generator, seconds: int) -> np.ndarray:
     """A blend that drifts between two colours, at -55 to -40 dB and swelling by a few dB."""
-    hertz = np.fft.rfftfreq(seconds * RATE, 1 / RATE) + 40
-    colours = []
-    for _ in range(2):
-        shape = hertz ** -rng.uniform(0.1, 1) * (
-            1 + 0.5 * np.sin(np.log(hertz) * rng.uniform(1, 3))
-        )
-        colour = np.fft.irfft(
-            np.fft.rfft(rng.standard_normal(seconds * RATE, "f4")) * shape.astype("f4")
-        )
-        colours.append(colour / colour.std())
+    hertz = torch.fft.rfftfreq(seconds * RATE, 1 / RATE) + 40
+
+    def colour() -> np.ndarray:
+        shape = hertz ** -rng.uniform(0.1, 1) * (1 + 0.5 * (hertz.log() * rng.uniform(1, 3)).sin())
+        white = torch.from_numpy(rng.standard_normal(2 * len(hertz), "f4").view("c8"))
+        samples = torch.fft.irfft(white * shape)
+        return (samples / samples.std()).numpy().reshape(100 * seconds, -1)
 
     def drifting(low: float, high: float, knots: int) -> np.ndarray:
-        return np.interp(
-            np.linspace(0, knots - 1, seconds * RATE), range(knots), rng.uniform(low, high, knots)
-        )
+        """[steps of 10 ms, 1]"""
+        places = np.linspace(0, knots - 1, 100 * seconds)[:, None]
+        return np.interp(places, range(knots), rng.uniform(low, high, knots)).astype("f4")
 
     blend = drifting(0, np.pi / 2, 3)
     gain = 10 ** ((rng.uniform(-55, -40) + drifting(-3, 3, 1 + seconds // 10)) / 20)
-    return (np.cos(blend) * colours[0] + np.sin(blend) * colours[1]) * gain
+    return (gain * np.cos(blend) * colour() + gain * np.sin(blend) * colour()).ravel()
 
 
 def _synthetic(folder: Path, clips: list[Path], moments: list[datetime], seed: int) -> None:

@@ -3,9 +3,6 @@
 Time is in steps of about 0.1 s. `levels` [steps, bands] is a coarse spectrogram in dB.
 """
 
-from dataclasses import dataclass
-from itertools import pairwise
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -15,14 +12,9 @@ _LEAST_RISE, _SPREADS = (
     5.0,
 )  # a step stands out by this many dB, and by this many usual changes
 _AMBIENT_WINDOWS = 3  # what lasts this long is the ambience, not a sound on top of it
-_BUSIER = 3.0  # times the share of prominent steps that make one side the foreground
-
-
-@dataclass
-class Run:
-    state: int
-    first: int
-    stop: int
+_NO_GAP = 0.04  # of a window: a pause as brief as this never parts two sounds
+_CLEAR = 0.25  # the share of the levels' variance that a change must explain
+ONE_WINDOW = 1.1  # a sound of up to this many windows is judged by one
 
 
 def audible(levels: np.ndarray) -> np.ndarray:
@@ -35,7 +27,7 @@ def _around(values: np.ndarray, reach: int) -> np.ndarray:
     return sliding_window_view(padded, 2 * reach + 1, 0)
 
 
-def prominent(levels: np.ndarray, window: int) -> np.ndarray:
+def _prominent(levels: np.ndarray, window: int) -> np.ndarray:
     """[steps] bool: which stand out from the ambience in some band. `window` is in steps.
 
     The ambience is a morphological opening of the levels: it follows a drift or a lasting change
@@ -53,50 +45,28 @@ def prominent(levels: np.ndarray, window: int) -> np.ndarray:
     return (levels > _around(limits, 1).max(2).repeat(size, 0)[: len(levels)]).any(1)
 
 
-def _change_point(levels: np.ndarray, low: int, high: int) -> int | None:
-    """The step from `low` to `high` before and after which the levels differ most, if clearly."""
-    before = np.arange(max(1, low), min(len(levels) - 1, high) + 1)
-    if not len(before):
-        return None
+def sounds(levels: np.ndarray, window: int) -> np.ndarray:
+    """[sounds, 2]: the first step and the stop of each thing that stands out.
+
+    Bursts that fit in one window, such as barks, are one sound.
+    """
+    bursts = np.flatnonzero(np.diff(_prominent(levels, window), prepend=False, append=False))
+    firsts, stops = bursts[::2].tolist(), bursts[1::2].tolist()
+    # Gaps close from the shortest on. Each end of a sound knows the burst at its other end.
+    other_end, is_closed = list(range(len(firsts))), np.zeros(len(firsts), bool)
+    gaps = np.subtract(firsts[1:], stops[:-1])
+    for gap in gaps.argsort(kind="stable").tolist():
+        left, right = other_end[gap], other_end[gap + 1]
+        if gaps[gap] <= window * _NO_GAP or stops[right] - firsts[left] <= window * ONE_WINDOW:
+            other_end[left], other_end[right], is_closed[gap] = right, left, True
+    return np.stack([bursts[::2][~np.roll(is_closed, 1)], bursts[1::2][~is_closed]], 1)
+
+
+def change_point(levels: np.ndarray, edge: int, reach: int) -> int:
+    """The step near `edge` before and after which the levels differ most, if they clearly do."""
+    before = np.arange(max(1, edge - reach), min(len(levels) - 1, edge + reach) + 1)
     centred = levels - levels.mean(0)
     explained = np.square(centred.cumsum(0)[before - 1]).sum(1) * len(levels)
     explained /= before * (len(levels) - before)
-    is_clear = explained.max() > 0.25 * np.square(centred).sum()
-    return int(before[explained.argmax()]) if is_clear else None
-
-
-def _last_of_sound(is_prominent: np.ndarray, edge: int, window: int) -> int | None:
-    """The step after a sound that the windows let end at `edge`."""
-    if not len(inside := np.flatnonzero(is_prominent[max(0, edge - window) : edge])):
-        return None
-    stop = max(0, edge - window) + int(inside[-1]) + 1
-    while stop < min(len(is_prominent) - 1, edge + window // 2) and is_prominent[stop]:
-        stop += 1
-    return stop
-
-
-def _edge_between(
-    before: Run, after: Run, levels: np.ndarray, is_prominent: np.ndarray, window: int
-) -> int:
-    low, high = (
-        max(before.first, after.first - 2 * window),
-        min(after.stop, after.first + 2 * window),
-    )
-    edge, near = after.first - low, is_prominent[low:high]
-    left, right = near[:edge].mean(), near[edge:].mean()
-    if left > _BUSIER * right and (stop := _last_of_sound(near, edge, window)):
-        return low + stop
-    if right > _BUSIER * left and (stop := _last_of_sound(near[::-1], len(near) - edge, window)):
-        return high - stop
-    change = _change_point(levels[low:high], edge - window // 2, edge + window // 2)
-    return low + (change or edge)
-
-
-def place(runs: list[Run], levels: np.ndarray, is_prominent: np.ndarray, window: int) -> None:
-    """Move the edges between runs, which cover all steps. Each run keeps a step at least.
-
-    Between a sound and its quieter surroundings the edge is where the sound stands out no more.
-    Between two sounds, or two ambiences, it is where the levels change.
-    """
-    for before, after in pairwise(runs):
-        before.stop = after.first = _edge_between(before, after, levels, is_prominent, window)
+    is_clear = explained.max() > _CLEAR * np.square(centred).sum()
+    return int(before[explained.argmax()]) if is_clear else edge

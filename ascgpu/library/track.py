@@ -1,0 +1,132 @@
+"""One recording on its way from windows to events.
+
+A window that holds part of a sound often mistakes it, and makes it seem longer. So the levels say
+where the sounds are. Each is judged by a window that is centred on it, as in training, and the
+time between them by the nearest window that holds none of them.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby, pairwise
+
+import numpy as np
+
+from ascgpu.audio.cutting import Excerpt
+from ascgpu.classifier import Prediction
+from ascgpu.library import edges
+from ascgpu.report.survey_totals import Event
+
+_NO_LEVEL = -300.0  # dB, of digital silence
+_FARTHEST = 6  # windows, from which one without a sound still speaks for a pause
+
+
+def _nearest(windows: np.ndarray, centres: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """For each of the steps, the one among `windows` whose centre is nearest."""
+    in_order = windows[centres[windows].argsort(kind="stable")]
+    return in_order[((centres[in_order[1:]] + centres[in_order[:-1]]) / 2).searchsorted(steps + 0.5)]
+
+
+@dataclass
+class Track:
+    """Its windows and its levels take about 2 MB an hour."""
+
+    window: float  # seconds
+    step: float
+    judged: list[Event] = field(default_factory=list)  # the regular windows, then the centred ones
+    _levels: list[tuple[int, np.ndarray]] = field(default_factory=list)  # by their first step
+
+    def add(self, start: float, end: float, prediction: Prediction) -> None:
+        label, probability, flag = prediction.label, prediction.probability, prediction.flag
+        self.judged.append(Event(start, end, label, 0.0 if flag else probability, flag))
+
+    def add_levels(self, start: float, levels: np.ndarray) -> None:
+        """[steps, bands], of which only what is new is kept."""
+        first = round(start / self.step)
+        known = max(0, self._levels[-1][0] + len(self._levels[-1][1]) - first - 2) if self._levels else 0
+        self._levels.append((first + known, levels[known:].copy()))
+
+    @cached_property
+    def seconds(self) -> float:
+        return max(window.end for window in self.judged)
+
+    @property
+    def _window_steps(self) -> int:
+        return max(1, round(self.window / self.step))
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """[steps, bands], once the regular windows are all there."""
+        bands = self._levels[0][1].shape[1] if self._levels else 1
+        levels = np.full((max(1, round(self.seconds / self.step)), bands), _NO_LEVEL, np.float32)
+        for first, rows in self._levels:
+            levels[first : first + len(rows)] = rows[: max(0, len(levels) - first)]
+        self._levels.clear()
+        return edges.audible(levels)
+
+    @cached_property
+    def sounds(self) -> np.ndarray:
+        return edges.sounds(self.levels, self._window_steps)
+
+    def centred_windows(self) -> tuple[Excerpt, ...]:
+        """One on each sound, clear of its neighbours. A long sound gets one at either end."""
+        times = [0.0, *(self.sounds.ravel() * self.step).tolist(), self.seconds]
+        starts_and_ends = []
+        for place in range(0, len(times) - 2, 2):
+            earliest, start, end, latest = times[place : place + 4]
+            if end - start > edges.ONE_WINDOW * self.window + self.step / 2:
+                starts_and_ends += [(start, start + self.window), (end - self.window, end)]
+            else:
+                first = max(earliest, min((start + end - self.window) / 2, latest - self.window))
+                starts_and_ends.append((first, min(first + self.window, latest)))
+        return tuple(Excerpt(start, end, start, start) for start, end in sorted(starts_and_ends))
+
+    def _judges(self, regular: int) -> np.ndarray:
+        """[steps]: the window that speaks for each. The first `regular` windows are the regular."""
+        steps, window = np.arange(len(self.levels)), self._window_steps
+        bounds = np.round([(w.start / self.step, w.end / self.step) for w in self.judged])
+        bounds = bounds.astype(int).clip(0, len(steps))
+        centres, is_sound = bounds.mean(1), np.zeros(len(steps), bool)
+        judges = _nearest(np.arange(regular), centres, steps)
+        for first, stop in self.sounds.tolist():
+            is_sound[first:stop] = True
+        sounding = np.diff(np.append(0, is_sound.cumsum())[bounds[:regular]])[:, 0]
+        if len(quiet := np.flatnonzero(sounding == 0)):
+            nearest = _nearest(quiet, centres, steps)
+            judges = np.where(np.abs(centres[nearest] - steps) <= _FARTHEST * window, nearest, judges)
+        in_order = bounds[:, 0].argsort(kind="stable")
+        starts = bounds[in_order, 0]
+        for first, stop in self.sounds.tolist():
+            near = in_order[slice(*starts.searchsorted([first - window, stop]))]
+            held = np.minimum(bounds[near, 1], stop) - np.maximum(bounds[near, 0], first)
+            if stop - first > edges.ONE_WINDOW * window:
+                chosen = near[held >= held.max(initial=0) - 1]
+            else:
+                off_centre = np.abs(centres[near] - (first + stop) / 2) / (2 * window)
+                chosen = near[np.argsort(off_centre - held - 2 * (near >= regular))[:1]]
+            if len(chosen):
+                judges[first:stop] = _nearest(chosen, centres, steps[first:stop])
+        # A brief pause between two sounds of one class is part of the event.
+        for (_, stop), (first, _) in pairwise(self.sounds.tolist()):
+            before, after = (self.judged[judges[step]] for step in (stop - 1, first))
+            if first - stop <= window // 2 and before.label == after.label and not before.flag:
+                judges[stop:first] = judges[stop - 1]
+        return judges
+
+    def events(self, regular: int) -> list[Event]:
+        """They cover the recording from end to end."""
+        judges, window = self._judges(regular), self._window_steps
+        labels = np.unique([w.label for w in self.judged], return_inverse=True)[1][judges]
+        cuts = [0, *(np.flatnonzero(np.diff(labels)) + 1).tolist(), len(judges)]
+        events = []
+        for first, stop in pairwise(cuts):
+            windows = [(self.judged[j], len([*same])) for j, same in groupby(judges[first:stop].tolist())]
+            probability = sum(w.probability * steps for w, steps in windows) / (stop - first)
+            longest = max(windows, key=lambda pair: pair[1])[0]
+            events.append(replace(longest, probability=round(probability, 4)))
+        placed = {*self.sounds.ravel().tolist()}
+        for number, cut in enumerate(cuts[1:-1], 1):
+            if cut not in placed:  # between two lasting sounds, or two ambiences
+                low, high = max(cuts[number - 1], cut - window), min(cuts[number + 1], cut + window)
+                cuts[number] = low + edges.change_point(self.levels[low:high], cut - low, window // 2)
+        times = [round(time, 3) for time in (*(cut * self.step for cut in cuts[:-1]), self.seconds)]
+        return [replace(e, start=a, end=b) for e, (a, b) in zip(events, pairwise(times), strict=True)]
