@@ -1,25 +1,21 @@
 """Arrays in memory and `.npy` files, read through the same calls as a `Recording`."""
 
 import io
-import mmap
-from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, pairwise
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, Self
 
 import numpy as np
 
-from ascgpu.audio.formats import SampleFormat, to_floats
+from ascgpu.audio.formats import SampleFormat
 from ascgpu.audio.recording import Recording
 from ascgpu.audio.source import Source
 from ascgpu.core.errors import BadFile, UserError
 
 _NPY_HEADER_BYTES = 128  # as NumPy writes it for any plain array of two axes
-_MOST_CHANNELS = 32  # a chunk with more columns has its channels first
-_BLOCK_FRAMES = 1 << 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +56,15 @@ def pcm_scale(sample_bytes: int) -> float:
 class ArrayRecording:
     is_plain = True
 
-    def __init__(self, values: np.ndarray, rate: int) -> None:
-        if not values.size:
+    def __init__(self, shape: tuple[int, ...], rate: int) -> None:
+        if not all(shape):
             raise BadFile("is empty: it holds no samples")
-        self._values, self._position = values, 0
-        self.format = SampleFormat(rate, values.shape[1], "float32")
-        self.expected_frames = len(values)
+        self.format, self.expected_frames = SampleFormat(rate, shape[1], "float32"), shape[0]
+        self._position = 0
+
+    def _fill(self, values: np.ndarray, first: int) -> None:
+        """Float32 [frames, width], from this frame on."""
+        raise NotImplementedError
 
     def skip(self, frames: int) -> int:
         frames = min(frames, self.expected_frames - self._position)
@@ -74,8 +73,8 @@ class ArrayRecording:
 
     def read_into(self, raw: np.ndarray) -> int:
         first, frames = self._position, self.skip(len(raw))
-        with np.errstate(over="ignore"):
-            raw.view("<f4")[:frames] = self._values[first : first + frames]
+        with np.errstate(over="ignore"):  # what overflows is then named as not finite
+            self._fill(raw.view("<f4")[:frames], first)
         return frames
 
     def content_digest(self) -> None:
@@ -88,87 +87,16 @@ class ArrayRecording:
         return self
 
     def __exit__(self, *_: object) -> None:
-        del self._values  # which unmaps a file
+        pass
 
 
-class Flow:
-    """Blocks of float32 [frames, channels] that are made as they are needed, of no known length."""
+class _InMemory(ArrayRecording):
+    def __init__(self, samples: Samples) -> None:
+        super().__init__(samples.values.shape, samples.rate)
+        self._values = samples.values
 
-    is_plain, expected_frames = False, 0
-
-    def __init__(self, blocks: Iterator[np.ndarray], rate: int, channels: int) -> None:
-        self._blocks, self._rest = blocks, np.empty((0, channels), np.float32)
-        self.format = SampleFormat(rate, channels, "float32")
-
-    def _take(self, frames: int) -> Iterator[np.ndarray]:
-        while frames:
-            if not len(self._rest):
-                if (block := next(self._blocks, None)) is None:
-                    return
-                self._rest = block
-            taken, self._rest = self._rest[:frames], self._rest[frames:]
-            frames -= len(taken)
-            yield taken
-
-    def skip(self, frames: int) -> int:
-        return sum(map(len, self._take(frames)))
-
-    def read_into(self, raw: np.ndarray) -> int:
-        samples, filled = raw.view("<f4"), 0
-        for block in self._take(len(raw)):
-            samples[filled : (filled := filled + len(block))] = block
-        return filled
-
-    @staticmethod
-    def of_chunks(chunks: Iterable[Any], rate: int, kind: str) -> "Flow | None":
-        """From arrays or tensors, as a sound card delivers them. None if all are empty."""
-
-        def blocks() -> Iterator[np.ndarray]:
-            channels = None
-            for chunk in filter(lambda chunk: 0 not in np.shape(chunk), chunks):
-                values, shape = Samples.of(chunk, rate, kind).values, np.shape(chunk)
-                # A chunk may well have fewer samples than channels.
-                is_upright = len(shape) == 2 and shape[1] == (
-                    channels or min(shape[1], _MOST_CHANNELS)
-                )
-                values = values.T if is_upright and values.shape != tuple(shape) else values
-                if values.shape[1] != (channels := channels or values.shape[1]):
-                    raise UserError(
-                        f"After chunks of {channels} channel(s) came one of {[*shape]}."
-                    )
-                yield values
-
-        first = next(rest := blocks(), None)
-        return None if first is None else Flow(chain([first], rest), rate, first.shape[1])
-
-
-def resampling_steps(source: Source, rate: int) -> list[tuple[float, float]]:
-    """From which rate to which. The detour by a lower rate takes the top of the spectrum off."""
-    steps = pairwise([rate, source.bandwidth * source.rate, source.rate])
-    return [(old, new) for old, new in steps if old != new and source.input == "audio"]
-
-
-def at_rate_of(source: Source, recording: "Opened | Flow") -> "Opened | Flow":
-    """The recording, resampled as it is read, so that windows which overlap share their samples."""
-    format, steps = recording.format, resampling_steps(source, recording.format.rate)
-    if not steps:
-        return recording
-    import soxr
-
-    def blocks() -> Iterator[np.ndarray]:
-        resamplers = [soxr.ResampleStream(*step, format.channels) for step in steps]
-        raw = np.empty((min(_BLOCK_FRAMES, format.rate), format.frame_bytes), np.uint8)
-        is_last = False
-        while not is_last:
-            is_last = (frames := recording.read_into(raw)) < len(raw)
-            samples = (
-                to_floats(raw[:frames], format) if frames else np.empty((0, format.channels), "f4")
-            )
-            for resampler in resamplers:
-                samples = resampler.resample_chunk(samples, is_last)
-            yield samples
-
-    return Flow(blocks(), source.rate, format.channels)
+    def _fill(self, values: np.ndarray, first: int) -> None:
+        values[:] = self._values[first : first + len(values)]
 
 
 @lru_cache(4096)
@@ -182,31 +110,53 @@ def _npy_layout(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     return parse(file)
 
 
-def _mapped(path: Path, kind: str) -> np.ndarray:
+class _Npy(ArrayRecording):
+    def __init__(self, file: io.FileIO, source: Source) -> None:
+        if not (start := file.read(_NPY_HEADER_BYTES)):
+            raise BadFile("is empty (0 bytes)")
+        self._file, self._offset = file, 10 + int.from_bytes(start[8:10], "little")
+        self._offset += 2 * (start[6:7] != b"\1")  # later versions give the length in four bytes
+        cut = BadFile(f"is truncated or not a .npy array, which data.input={source.input} expects")
+        try:
+            header = (start + file.read(max(0, self._offset - len(start))))[: self._offset]
+            shape, self._by_column, self._dtype = _npy_layout(header)
+        except (ValueError, TypeError, EOFError, SyntaxError, TokenError) as error:
+            raise cut from error
+        if len(shape) == 1 and source.input == "features":
+            shape = 1, *shape
+        if len(shape) != 2 or self._dtype.kind not in "fiu" or not shape[1]:
+            raise BadFile(f"holds {self._dtype} {shape}; expected numbers as (frames, values)")
+        if file.seek(0, io.SEEK_END) < self._offset + shape[0] * shape[1] * self._dtype.itemsize:
+            raise cut
+        super().__init__(shape, source.rate)
+
+    def _fill(self, values: np.ndarray, first: int) -> None:
+        if self._by_column:
+            shape = self.expected_frames, values.shape[1]
+            mapped = np.memmap(self._file, self._dtype, "r", self._offset, shape, "F")
+            values[:] = mapped[first : first + len(values)]
+            return
+        stored = values if self._dtype == values.dtype else np.empty(values.shape, self._dtype)
+        self._file.seek(self._offset + first * values.shape[1] * self._dtype.itemsize)
+        if stored.size and self._file.readinto(stored.data) < stored.nbytes:
+            raise BadFile("is truncated: it became shorter while it was read")
+        if stored is not values:
+            values[:] = stored
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+
+def _open_npy(path: Path, source: Source) -> _Npy:
     try:
-        with path.open("rb", buffering=0) as file:
-            if not (start := file.read(_NPY_HEADER_BYTES)):
-                raise BadFile("is empty (0 bytes)")
-            if (length := 10 + int.from_bytes(start[8:10], "little")) != len(start):
-                length += 2 * (start[6:7] != b"\1")
-                start = (start + file.read(max(0, length - len(start))))[:length]
-            shape, fortran_order, dtype = _npy_layout(start)
-            if len(shape) == 1 and kind == "features":
-                shape = 1, *shape
-            if len(shape) != 2 or dtype.kind not in "fiu" or not shape[1]:
-                raise BadFile(f"holds {dtype} {shape}; expected numbers as (frames, values)")
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            return np.ndarray(shape, dtype, content, length, order="F" if fortran_order else "C")
+        with ExitStack() as opened:
+            recording = _Npy(opened.enter_context(io.FileIO(path)), source)
+            opened.pop_all()  # the recording closes it
+            return recording
     except FileNotFoundError as error:
         raise BadFile("is missing") from error
     except OSError as error:
         raise BadFile(f"cannot be opened: {error.strerror}") from error
-    except BadFile:
-        raise
-    except (ValueError, TypeError, EOFError, SyntaxError, TokenError) as error:
-        raise BadFile(
-            f"is truncated or not a .npy array, which data.input={kind} expects"
-        ) from error
 
 
 Origin = Path | Samples
@@ -215,7 +165,7 @@ Opened = Recording | ArrayRecording
 
 def open_origin(origin: Origin, source: Source, header_only: bool = False) -> Opened:
     if isinstance(origin, Samples):
-        return ArrayRecording(origin.values, origin.rate)
+        return _InMemory(origin)
     if source.input == "audio":
         return Recording(origin, in_memory=not header_only)
-    return ArrayRecording(_mapped(origin, source.input), source.rate)
+    return _open_npy(origin, source)

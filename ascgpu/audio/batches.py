@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from ascgpu.audio.arrays import Opened, Origin, Samples, at_rate_of, open_origin, resampling_steps
+from ascgpu.audio.arrays import Opened, Origin, Samples, open_origin
 from ascgpu.audio.cutting import Cursor, Cutting, Excerpts, Stretch, Whole, Windows
+from ascgpu.audio.flow import at_rate_of, resampling_steps
 from ascgpu.audio.formats import SampleFormat, to_floats
 from ascgpu.audio.source import SHORTEST, Source
 from ascgpu.core.errors import BadFile

@@ -6,7 +6,8 @@ from itertools import accumulate, count
 
 import numpy as np
 
-from ascgpu.audio.arrays import Flow, Opened
+from ascgpu.audio.arrays import Opened
+from ascgpu.audio.flow import Flow
 from ascgpu.core.errors import BadFile
 
 MOST_VALUES = 1 << 29  # in one clip, decoded: 100 minutes of 44.1 kHz stereo

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ascgpu.audio.arrays import Flow, Samples, at_rate_of
+from ascgpu.audio.arrays import Samples
 from ascgpu.audio.batches import Request
 from ascgpu.audio.cutting import Cursor, Windows
+from ascgpu.audio.flow import Flow, at_rate_of
 from ascgpu.classifier import Classifier, Prediction
 from ascgpu.core.errors import BadFile
 from ascgpu.features.extraction import shortest_clip
