@@ -17,7 +17,7 @@ from ascgpu.audio.batches import Piece, Request, decoded_size
 from ascgpu.audio.cutting import Windows
 from ascgpu.audio.source import SHORTEST, Source
 from ascgpu.core.errors import BadFile, Silent, UserError, listing
-from ascgpu.core.settings import checked, number, whole
+from ascgpu.core.settings import Count, checked, number, whole
 from ascgpu.core.tensors import moved
 from ascgpu.data.lists import origins_of
 from ascgpu.data.settings import UNKNOWN
@@ -124,7 +124,7 @@ class Classifier:
             raise UserError(f"{path} holds no classifier.")
         return replace(loaded, device=device, runtime=runtime)
 
-    def _placed_for(self, origins: Sequence[Origin]) -> Classifier:
+    def placed_for(self, origins: Sequence[Origin]) -> Classifier:
         """Itself, or a copy on a GPU if `device="auto"` and these recordings are worth that."""
         if self.runtime.device != "auto" or self.device != devices.CPU:
             return self
@@ -161,7 +161,7 @@ class Classifier:
         return [*map(self.decide, *self._assessed(clips))]
 
     def _batches(self, requests: Sequence[Request]) -> Iterator[tuple[Classifier, Computed]]:
-        placed = self._placed_for([request.origin for request in requests])
+        placed = self.placed_for([request.origin for request in requests])
         for batch in stream(requests, placed.inputs, placed.source, placed.device):
             for piece in filter(lambda piece: piece.remark, batch.pieces):
                 log.warning(f"{requests[piece.request].origin} {piece.remark}; that was used.")
@@ -215,22 +215,14 @@ class Classifier:
         """Label samples, by default at the model's own rate; or an array model's frames."""
         return self.predict(samples, self.source.rate if rate is None else rate)
 
-    def windows(self, window: float | None, hop: float | None, overlap: bool = False) -> Windows:
-        """By default as long as the training clips, and half a window apart.
-
-        Windows of a given length follow each other, unless they should `overlap`.
-        """
-        overlap = overlap or window is None
+    def windows(self, window: float | None, hop: float | None) -> Windows:
+        """By default they are as long as the training clips, and follow each other."""
         if window is None:
-            if not self.clip_seconds:
-                log.warning(
-                    f"This older model has no clip length: windows are {_USUAL_WINDOW:g} s."
-                )
             window = max(SHORTEST, float(f"{self.clip_seconds or _USUAL_WINDOW:.2g}"))
+            if not self.clip_seconds:
+                log.warning(f"This older model has no clip length, so windows are {window:g} s.")
         window = checked("window", window, _Seconds)
-        if hop is None:  # in whole frames of 20 ms, so that the windows can share their spectrum
-            hop = max(3, int(window * 25 + 1e-6)) / 50 if overlap else window
-        return Windows(window, checked("hop", hop, _Seconds))
+        return Windows(window, window if hop is None else checked("hop", hop, _Seconds))
 
     def timeline(
         self,
@@ -284,12 +276,20 @@ class Classifier:
         window: float | None = None,
         hop: float | None = None,
         min_probability: float | None = None,
+        workers: int = 1,
     ) -> FieldSurvey:
-        """The events and totals of files, folders or tables of paths. Bad files stop no other."""
+        """The events and totals of files, folders or tables of paths. Bad files stop no other.
+
+        On a CPU, many files go quickest with `torch.set_num_threads(1)` and a worker for each core.
+        """
         from ascgpu.library.events import EventFinder
         from ascgpu.library.surveying import survey
 
-        return survey(EventFinder.of(self, window, hop, min_probability), recordings)
+        return survey(
+            EventFinder.of(self, window, hop, min_probability),
+            recordings,
+            checked("workers", workers, Count),
+        )
 
     @torch.no_grad()
     def _vectors(self, clips: Clips) -> Tensor:
@@ -341,7 +341,7 @@ class Classifier:
         """Score it on other labelled recordings, which may lack classes or have new ones."""
         from ascgpu.library.evaluating import evaluate
 
-        placed = self._placed_for([clip.origin for clip in getattr(data, "clips", ())])
+        placed = self.placed_for([clip.origin for clip in getattr(data, "clips", ())])
         with session.started(replace(self.runtime, device=str(placed.device))):
             return evaluate(placed, data)
 

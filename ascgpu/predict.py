@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,8 +19,11 @@ from ascgpu.runtime.console import printable, progress_bar, say
 if TYPE_CHECKING:
     from ascgpu.classifier import Classifier, Prediction
     from ascgpu.data.recordings import Inputs
+    from ascgpu.library.events import EventFinder
     from ascgpu.library.surveying import FieldSurvey
+    from ascgpu.report.survey_totals import SurveyedFile
 
+_MOST_WORKERS = 4  # beyond this they queue for the interpreter lock
 _MANY_TIMES = 4  # the training clips' length, from which one label for a file gets a hint
 
 
@@ -65,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
         "windows, which events take from the model by default"
     ).add_argument
     add("--window", type=_seconds, metavar="SECONDS", help="give a timeline of windows this long")
-    add("--hop", type=_seconds, metavar="SECONDS", help="default: --window; for events, half of it")
+    add("--hop", type=_seconds, metavar="SECONDS", help="from window to window (default: --window)")
     add("--smooth", type=int, metavar="N", help="average over N windows, an odd number")
     add("--plot", type=Path, metavar="FILE.svg", help="also draw the timeline")
     return parser
@@ -245,11 +249,29 @@ def _save(
         )
 
 
+def _surveyed(finder: EventFinder, inputs: Inputs) -> Iterator[tuple[Path, SurveyedFile | BadFile]]:
+    """On a CPU, cores that each take their own files get further than cores that share a batch."""
+    import torch
+
+    from ascgpu.library.surveying import survey_each
+
+    threads = torch.get_num_threads()
+    on_cpu = finder.classifier.runtime.device == "cpu" or not torch.cuda.is_available()
+    workers = (
+        max(1, min(threads, _MOST_WORKERS, len(finder.groups([*inputs.names])))) if on_cpu else 1
+    )
+    torch.set_num_threads(threads // workers)
+    try:
+        yield from survey_each(finder, inputs, workers)
+    finally:
+        torch.set_num_threads(threads)
+
+
 def _label_events(
     classifier: Classifier, inputs: Inputs, args: argparse.Namespace
 ) -> Iterator[UserError]:
     from ascgpu.library.events import EventFinder
-    from ascgpu.library.surveying import FieldSurvey, labels_text, survey_each
+    from ascgpu.library.surveying import FieldSurvey, labels_text
     from ascgpu.report.survey_page import EVENT_COLUMNS
 
     finder = EventFinder.of(classifier, args.window, args.hop, args.min_probability)
@@ -257,7 +279,7 @@ def _label_events(
     output, outcomes = args.output or (new_output_dir() if needs_folder else None), []
     if (prints := args.events and not output) and args.format == "csv":
         _print(_row([*EVENT_COLUMNS]))
-    for path, outcome in survey_each(finder, inputs):
+    for path, outcome in _surveyed(finder, inputs):
         outcomes.append((path, outcome))
         if isinstance(outcome, BadFile):
             yield BadFile(f"{path} {outcome}")
@@ -283,6 +305,8 @@ def _label_events(
 
 def main() -> int:
     args = _arguments()
+    # NumPy's idle threads would wait busily after each small matrix, on the cores that we need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     kinds.import_plugins(args.plugin)
     classifier = ascgpu.load(args.model, args.device, cache_dir=args.cache_dir)
     from ascgpu.data.recordings import find_inputs

@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -165,6 +166,13 @@ def _score(model: ascgpu.Classifier, folder: Path, title: str) -> None:
     )
 
 
+def _with_background(work: Path, rate: int) -> ascgpu.Classifier:
+    settings: dict[str, Any] = {"background": BACKGROUND, "rate": rate}
+    return _model(
+        work / f"background-{rate}.safetensors", lambda: ascgpu.read(work / "labelled", **settings)
+    )
+
+
 def week(esc10: Path, work: Path, seed: int) -> None:
     """Synthetic: a minute of every second hour, for seven days, with fold 5's clips in noise."""
     labelled, surveyed = work / "labelled", work / f"week-{seed}"
@@ -175,9 +183,7 @@ def week(esc10: Path, work: Path, seed: int) -> None:
         moments = [_FIRST_DAY + timedelta(hours=2 * n) for n in range(7 * 12)]
         _synthetic(surveyed, _clips(esc10, "5"), moments, seed)
     models = {
-        "spans, with a background class": _model(
-            work / "background.safetensors", lambda: ascgpu.read(labelled, background=BACKGROUND)
-        ),
+        "spans, with a background class": _with_background(work, RATE),
         "spans, without one": _model(work / "plain.safetensors", lambda: ascgpu.read(labelled)),
         "cut clips": _from_clips(esc10, work),
     }
@@ -185,7 +191,7 @@ def week(esc10: Path, work: Path, seed: int) -> None:
         _score(model, surveyed, f"Synthetic week {seed}; trained on {name}")
 
 
-def speed(esc10: Path, work: Path, seed: int, hours: float) -> None:
+def speed(esc10: Path, work: Path, seed: int, hours: float, rate: int) -> None:
     """The whole command. The files are hard links to the week's first 24, taken to 48 kHz."""
     day = work / f"day-{hours:g}"
     if not day.exists():
@@ -199,7 +205,8 @@ def speed(esc10: Path, work: Path, seed: int, hours: float) -> None:
             soundfile.write(path, soxr.resample(soundfile.read(source)[0], RATE, 48000), 48000)
         for number, path in enumerate(paths[len(sources) :]):
             os.link(paths[number % len(sources)], path)
-    model, report = work / "background.safetensors", work / "report"
+    model, report = work / f"background-{rate}.safetensors", work / "report"
+    _with_background(work, rate)
     options = "--report", report, "--overwrite", "--cache-dir", work / f"cache-{time.time_ns()}"
     began = time.perf_counter()
     subprocess.run(
@@ -221,10 +228,11 @@ def main() -> None:
     parser.add_argument("part", choices=["spans", "week", "speed"])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--hours", type=float, default=24, help="for speed")
+    parser.add_argument("--rate", type=int, default=48000, help="for speed: of the model")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     if args.part == "speed":
-        return speed(args.esc10, args.work, args.seed, args.hours)
+        return speed(args.esc10, args.work, args.seed, args.hours, args.rate)
     (spans if args.part == "spans" else week)(args.esc10, args.work, args.seed)
 
 

@@ -250,24 +250,24 @@ def decoded_size(origin: Origin) -> int:
     return size if str(origin)[-4:].lower() in (".wav", ".npy") else size * _COMPRESSION
 
 
-def _jobs(requests: Sequence[Request], reading: Reading) -> list[range]:
-    """Runs of requests that fill about a batch each."""
-    sizes = np.array([decoded_size(request.origin) + 4096 for request in requests])
-    edges = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // reading.batch_bytes)) + 1
-    return list(map(range, [0, *edges.tolist()], [*edges.tolist(), len(requests)]))
+def jobs(origins: Sequence[Origin], size: int) -> list[range]:
+    """Runs of recordings that decode to about `size` bytes each."""
+    sizes = np.array([decoded_size(origin) + 4096 for origin in origins])
+    edges = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // size)) + 1
+    return list(map(range, [0, *edges.tolist()], [*edges.tolist(), len(origins)]))
 
 
 def batches(requests: Sequence[Request], reading: Reading) -> Iterator[Batch]:
     """The pieces of all requests, in order."""
     if not requests:
         return
-    jobs = _jobs(requests, reading)
-    count = min(len(jobs), reading.threads, _MOST_READERS)
-    readers = [_Reader(requests, jobs[turn::count], reading) for turn in range(count)]
+    runs = jobs([request.origin for request in requests], reading.batch_bytes)
+    count = min(len(runs), reading.threads, _MOST_READERS)
+    readers = [_Reader(requests, runs[turn::count], reading) for turn in range(count)]
     try:
         for reader in readers:
             reader.start()
-        for number in range(len(jobs)):
+        for number in range(len(runs)):
             reader, ends_job = readers[number % count], False
             while not ends_job:
                 if isinstance(delivery := reader.filled.get(), BaseException):

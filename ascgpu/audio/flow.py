@@ -12,7 +12,7 @@ from ascgpu.audio.source import Source
 from ascgpu.core.errors import UserError
 
 _MOST_CHANNELS = 32  # a chunk with more columns has its channels first
-_BLOCK_SECONDS = 0.5  # resampled at a time, which is also how long a live stream may wait
+_BLOCK_FRAMES = 1 << 18  # resampled at a time, which does not change the result
 
 
 class Flow:
@@ -72,7 +72,9 @@ def resampling_steps(source: Source, rate: int) -> list[tuple[float, float]]:
     return [(old, new) for old, new in steps if old != new and source.input == "audio"]
 
 
-def at_rate_of(source: Source, recording: Opened | Flow) -> Opened | Flow:
+def at_rate_of(
+    source: Source, recording: Opened | Flow, block: int = _BLOCK_FRAMES
+) -> Opened | Flow:
     """The recording, resampled as it is read, so that windows which overlap share their samples."""
     format, steps = recording.format, resampling_steps(source, recording.format.rate)
     if not steps:
@@ -81,7 +83,7 @@ def at_rate_of(source: Source, recording: Opened | Flow) -> Opened | Flow:
 
     def blocks() -> Iterator[np.ndarray]:
         resamplers = [soxr.ResampleStream(*step, format.channels) for step in steps]
-        raw = np.empty((round(_BLOCK_SECONDS * format.rate), format.frame_bytes), np.uint8)
+        raw = np.empty((block, format.frame_bytes), np.uint8)
         is_last = False
         while not is_last:
             is_last = (frames := recording.read_into(raw)) < len(raw)

@@ -1,13 +1,14 @@
 """Finding the events of recordings: regular windows first, then one centred on each sound."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, repeat
 
 import numpy as np
 
 from ascgpu.audio.arrays import Origin
-from ascgpu.audio.batches import Piece, Request
+from ascgpu.audio.batches import Piece, Request, jobs
 from ascgpu.audio.cutting import Excerpts, Windows
 from ascgpu.classifier import Classifier, Prediction
 from ascgpu.core.errors import BadFile, UserError
@@ -19,7 +20,7 @@ from ascgpu.report.survey_totals import Event
 
 MIN_PROBABILITY = 0.5
 _STEP, _FEWEST_STEPS = 0.1, 20  # seconds, unless a window would then have too few
-_WINDOWS_AT_A_TIME = 500  # short files wait for each other, so that their sounds fill a batch
+_GROUP_BYTES = 1 << 28  # short files are finished together, so that their sounds fill a batch
 
 OnProgress = Callable[[float], None]  # is told how many seconds of the current file are done
 
@@ -38,7 +39,7 @@ class EventFinder:
         min_probability: float | None = None,
     ) -> "EventFinder":
         least = MIN_PROBABILITY if min_probability is None else min_probability
-        windows = classifier.windows(window, hop, overlap=True)
+        windows = classifier.windows(window, hop)
         if windows.hop > windows.window:
             raise UserError(
                 f"Events need all of the audio: the hop can be {windows.window:g} s at most."
@@ -53,7 +54,9 @@ class EventFinder:
         frames = max(1, round(min(_STEP, self.windows.window / _FEWEST_STEPS) / frame))
         return Levels(feature, frames), frames * frame
 
-    def _tracks(self, origins: Sequence[Origin], on_progress: OnProgress) -> Iterator[Track | BadFile]:
+    def _tracks(
+        self, origins: Sequence[Origin], on_progress: OnProgress
+    ) -> Iterator[Track | BadFile]:
         wanted, step = self._levels()
         classifier = replace(self.classifier, inputs=(*self.classifier.inputs, wanted))
 
@@ -77,25 +80,53 @@ class EventFinder:
                     track.add_levels(piece.start, levels)
             yield failure or track
 
-    def _finished(self, tracks: list[tuple[Origin, Track | BadFile]]) -> Iterator[list[Event] | BadFile]:
-        sounding = [(o, t) for o, t in tracks if isinstance(t, Track) and len(t.sounds)]
-        requests = [Request(origin, Excerpts(track.centred_windows())) for origin, track in sounding]
-        regular = {id(track): len(track.judged) for _, track in tracks if isinstance(track, Track)}
+    @staticmethod
+    def groups(origins: Sequence[Origin]) -> list[Sequence[Origin]]:
+        return [origins[job.start : job.stop] for job in jobs(origins, _GROUP_BYTES)]
+
+    def _of_group(
+        self, origins: Sequence[Origin], on_progress: OnProgress
+    ) -> list[list[Event] | BadFile]:
+        tracks = list(self._tracks(origins, on_progress))
+        sounding = [
+            (origin, track)
+            for origin, track in zip(origins, tracks, strict=True)
+            if isinstance(track, Track) and len(track.sounds)
+        ]
+        requests = [
+            Request(origin, Excerpts(track.centred_windows())) for origin, track in sounding
+        ]
         for piece, outcome in self.classifier.predict_pieces(requests):
             if isinstance(outcome, Prediction):  # one that is too short leaves it to the regular
                 decided = outcome.at_least(self.min_probability)
-                sounding[piece.request][1].add(piece.start, piece.end or 0.0, decided)
-        return (t.events(regular[id(t)]) if isinstance(t, Track) else t for _, t in tracks)
+                sounding[piece.request][1].add(piece.start, piece.end or 0.0, decided, True)
+            on_progress(piece.start)
+        return [track.events() if isinstance(track, Track) else track for track in tracks]
 
     def each(
-        self, origins: Sequence[Origin], on_progress: OnProgress = lambda seconds: None
+        self,
+        origins: Sequence[Origin],
+        workers: int = 1,
+        on_progress: OnProgress = lambda seconds: None,
     ) -> Iterator[list[Event] | BadFile]:
         """For each recording in turn: its events, or what is wrong with it."""
-        waiting, windows = [], 0
-        for origin, track in zip(origins, self._tracks(origins, on_progress), strict=True):
-            waiting.append((origin, track))
-            windows += len(track.judged) if isinstance(track, Track) else 1
-            if windows >= _WINDOWS_AT_A_TIME:
-                yield from self._finished(waiting)
-                waiting, windows = [], 0
-        yield from self._finished(waiting)
+        finder = replace(self, classifier=self.classifier.placed_for(origins))
+        groups = self.groups(origins) if origins else []
+        if min(workers, len(groups)) <= 1:
+            for group in groups:
+                yield from finder._of_group(group, on_progress)
+            return
+        is_abandoned = False
+
+        def carry_on(seconds: float) -> None:
+            if is_abandoned:
+                raise CancelledError
+            on_progress(seconds)
+
+        with ThreadPoolExecutor(workers) as pool:
+            try:
+                for outcomes in pool.map(finder._of_group, groups, repeat(carry_on)):
+                    yield from outcomes
+            finally:
+                is_abandoned = True
+                pool.shutdown(cancel_futures=True)

@@ -24,7 +24,8 @@ def stream(
         return
     try:
         source.require_suitable(flow.format)
-        cursor = Cursor(at_rate_of(source, flow), lambda size, _: np.empty(size, np.uint8))
+        audio = at_rate_of(source, flow, -(-rate // 10))  # so that no window waits long
+        cursor = Cursor(audio, lambda size, _: np.empty(size, np.uint8))
         resampled = replace(classifier, source=replace(source, bandwidth=1.0))
         for stretch in windows.stretches(cursor, shortest_clip(classifier.inputs)):
             request = Request(Samples(stretch.raw.view("<f4"), source.rate))

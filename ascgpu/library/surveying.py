@@ -53,7 +53,7 @@ class _Finished:
 
 
 def survey_each(
-    finder: EventFinder, inputs: Inputs
+    finder: EventFinder, inputs: Inputs, workers: int
 ) -> Iterator[tuple[Path, SurveyedFile | BadFile]]:
     """Each recording in turn, as soon as it is done."""
     finished = _Finished(finder)
@@ -70,7 +70,7 @@ def survey_each(
             progress.update(0)
 
         progress.miniters = 0  # a long file moves nothing but the minutes
-        outcomes = finder.each([path for path in keys if path not in kept], show)
+        outcomes = finder.each([path for path in keys if path not in kept], workers, show)
         for path, key in keys.items():
             outcome = kept.get(path) or next(outcomes)
             progress.update()
@@ -174,11 +174,11 @@ class FieldSurvey(Totals):
         )
 
 
-def survey(finder: EventFinder, recordings: Place | Iterable[Place]) -> FieldSurvey:
+def survey(finder: EventFinder, recordings: Place | Iterable[Place], workers: int) -> FieldSurvey:
     places = [recordings] if isinstance(recordings, str | os.PathLike) else recordings
     inputs = find_inputs([Path(p).expanduser() for p in places], finder.classifier.source.input)
     if inputs.errors and not inputs.names:
         raise UserError("\n".join(inputs.errors))
     for note in *inputs.errors, *inputs.notes:
         log.warning(note)
-    return FieldSurvey.of(finder, survey_each(finder, inputs))
+    return FieldSurvey.of(finder, survey_each(finder, inputs, workers))

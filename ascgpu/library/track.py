@@ -17,13 +17,17 @@ from ascgpu.library import edges
 from ascgpu.report.survey_totals import Event
 
 _NO_LEVEL = -300.0  # dB, of digital silence
-_FARTHEST = 6  # windows, from which one without a sound still speaks for a pause
+# In windows. A pause gets a window of its own if it is long enough and no quiet one is near.
+# Otherwise a quiet one speaks for it from as far as the last of these.
+_SHORTEST_PAUSE, _NEAR, _FARTHEST = 0.3, 3, 6
 
 
 def _nearest(windows: np.ndarray, centres: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """For each of the steps, the one among `windows` whose centre is nearest."""
     in_order = windows[centres[windows].argsort(kind="stable")]
-    return in_order[((centres[in_order[1:]] + centres[in_order[:-1]]) / 2).searchsorted(steps + 0.5)]
+    return in_order[
+        ((centres[in_order[1:]] + centres[in_order[:-1]]) / 2).searchsorted(steps + 0.5)
+    ]
 
 
 @dataclass
@@ -33,16 +37,24 @@ class Track:
     window: float  # seconds
     step: float
     judged: list[Event] = field(default_factory=list)  # the regular windows, then the centred ones
+    _regular: int = 0
     _levels: list[tuple[int, np.ndarray]] = field(default_factory=list)  # by their first step
 
-    def add(self, start: float, end: float, prediction: Prediction) -> None:
+    def add(
+        self, start: float, end: float, prediction: Prediction, is_centred: bool = False
+    ) -> None:
+        self._regular += not is_centred
         label, probability, flag = prediction.label, prediction.probability, prediction.flag
         self.judged.append(Event(start, end, label, 0.0 if flag else probability, flag))
 
     def add_levels(self, start: float, levels: np.ndarray) -> None:
         """[steps, bands], of which only what is new is kept."""
         first = round(start / self.step)
-        known = max(0, self._levels[-1][0] + len(self._levels[-1][1]) - first - 2) if self._levels else 0
+        known = (
+            max(0, self._levels[-1][0] + len(self._levels[-1][1]) - first - 2)
+            if self._levels
+            else 0
+        )
         self._levels.append((first + known, levels[known:].copy()))
 
     @cached_property
@@ -67,8 +79,26 @@ class Track:
     def sounds(self) -> np.ndarray:
         return edges.sounds(self.levels, self._window_steps)
 
+    def _bounds(self) -> np.ndarray:
+        """[windows, 2] in steps."""
+        times = np.array([(window.start, window.end) for window in self.judged])
+        return np.round(times / self.step).astype(int).clip(0, len(self.levels))
+
+    def _nearest_quiet(self, steps: np.ndarray, reach: int) -> np.ndarray:
+        """For each step, a window without a sound; -1 if none is within `reach` windows."""
+        bounds, changes = self._bounds(), np.zeros(len(self.levels) + 1, int)
+        changes[self.sounds] = 1, -1
+        sounding = np.diff(np.append(0, changes.cumsum().cumsum())[bounds])[:, 0]
+        if not len(quiet := np.flatnonzero(sounding == 0)):
+            return np.full(len(steps), -1)
+        nearest = _nearest(quiet, centres := bounds.mean(1), steps)
+        return np.where(np.abs(centres[nearest] - steps) <= reach * self._window_steps, nearest, -1)
+
     def centred_windows(self) -> tuple[Excerpt, ...]:
-        """One on each sound, clear of its neighbours. A long sound gets one at either end."""
+        """One on each sound, clear of its neighbours. A long sound gets one at either end.
+
+        Where sounds crowd out all quiet windows, the longer pauses get one too.
+        """
         times = [0.0, *(self.sounds.ravel() * self.step).tolist(), self.seconds]
         starts_and_ends = []
         for place in range(0, len(times) - 2, 2):
@@ -78,21 +108,19 @@ class Track:
             else:
                 first = max(earliest, min((start + end - self.window) / 2, latest - self.window))
                 starts_and_ends.append((first, min(first + self.window, latest)))
+        pauses = np.reshape(times, (-1, 2))
+        is_alone = self._nearest_quiet(pauses.mean(1) / self.step, _NEAR) < 0
+        for start, end in pauses[is_alone].tolist():
+            if end - start >= _SHORTEST_PAUSE * self.window:
+                starts_and_ends.append((start, min(start + self.window, end)))
         return tuple(Excerpt(start, end, start, start) for start, end in sorted(starts_and_ends))
 
-    def _judges(self, regular: int) -> np.ndarray:
-        """[steps]: the window that speaks for each. The first `regular` windows are the regular."""
-        steps, window = np.arange(len(self.levels)), self._window_steps
-        bounds = np.round([(w.start / self.step, w.end / self.step) for w in self.judged])
-        bounds = bounds.astype(int).clip(0, len(steps))
-        centres, is_sound = bounds.mean(1), np.zeros(len(steps), bool)
-        judges = _nearest(np.arange(regular), centres, steps)
-        for first, stop in self.sounds.tolist():
-            is_sound[first:stop] = True
-        sounding = np.diff(np.append(0, is_sound.cumsum())[bounds[:regular]])[:, 0]
-        if len(quiet := np.flatnonzero(sounding == 0)):
-            nearest = _nearest(quiet, centres, steps)
-            judges = np.where(np.abs(centres[nearest] - steps) <= _FARTHEST * window, nearest, judges)
+    def _judges(self) -> np.ndarray:
+        """[steps]: the window that speaks for each."""
+        steps, window, regular = np.arange(len(self.levels)), self._window_steps, self._regular
+        centres = (bounds := self._bounds()).mean(1)
+        judges = self._nearest_quiet(steps, _FARTHEST)
+        judges = np.where(judges < 0, _nearest(np.arange(regular), centres, steps), judges)
         in_order = bounds[:, 0].argsort(kind="stable")
         starts = bounds[in_order, 0]
         for first, stop in self.sounds.tolist():
@@ -112,14 +140,16 @@ class Track:
                 judges[stop:first] = judges[stop - 1]
         return judges
 
-    def events(self, regular: int) -> list[Event]:
+    def events(self) -> list[Event]:
         """They cover the recording from end to end."""
-        judges, window = self._judges(regular), self._window_steps
+        judges, window = self._judges(), self._window_steps
         labels = np.unique([w.label for w in self.judged], return_inverse=True)[1][judges]
         cuts = [0, *(np.flatnonzero(np.diff(labels)) + 1).tolist(), len(judges)]
         events = []
         for first, stop in pairwise(cuts):
-            windows = [(self.judged[j], len([*same])) for j, same in groupby(judges[first:stop].tolist())]
+            windows = [
+                (self.judged[j], len([*same])) for j, same in groupby(judges[first:stop].tolist())
+            ]
             probability = sum(w.probability * steps for w, steps in windows) / (stop - first)
             longest = max(windows, key=lambda pair: pair[1])[0]
             events.append(replace(longest, probability=round(probability, 4)))
@@ -127,6 +157,10 @@ class Track:
         for number, cut in enumerate(cuts[1:-1], 1):
             if cut not in placed:  # between two lasting sounds, or two ambiences
                 low, high = max(cuts[number - 1], cut - window), min(cuts[number + 1], cut + window)
-                cuts[number] = low + edges.change_point(self.levels[low:high], cut - low, window // 2)
+                cuts[number] = low + edges.change_point(
+                    self.levels[low:high], cut - low, window // 2
+                )
         times = [round(time, 3) for time in (*(cut * self.step for cut in cuts[:-1]), self.seconds)]
-        return [replace(e, start=a, end=b) for e, (a, b) in zip(events, pairwise(times), strict=True)]
+        return [
+            replace(e, start=a, end=b) for e, (a, b) in zip(events, pairwise(times), strict=True)
+        ]

@@ -5,6 +5,7 @@ from base64 import b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ MOST_BYTES = 12_000_000  # of sounds on a page, which then stays under 20 MB
 _WIDTH, _HEIGHT, _RANGE = 320, 96, 65.0  # pixels, and dB
 _LOWEST = 400.0  # Hz, from about which the frequency axis is logarithmic
 _COLOURS = np.array([[12, 8, 38], [96, 24, 110], [200, 62, 76], [250, 156, 30], [252, 252, 180]])
-_MP3_RATES = 8000, 16000, 22050, 24000, 32000, 44100, 48000
+_MP3_RATES = 16000, 22050, 24000, 32000, 44100, 48000
 
 
 @dataclass(frozen=True)
@@ -54,24 +55,29 @@ def _spectrogram(samples: np.ndarray, rate: int) -> np.ndarray:
     return _palette()[(63 * shades).astype(int)]
 
 
+def _encoded(encoder: Any, frame: Any) -> bytes:
+    return b"".join(map(bytes, [*encoder.encode(frame), *encoder.encode(None)]))
+
+
 def _png(pixels: np.ndarray) -> bytes:
     import av
 
     encoder = av.CodecContext.create("png", "w")
     encoder.height, encoder.width, encoder.pix_fmt = *pixels.shape[:2], "rgb24"
-    packets = [*encoder.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")), *encoder.encode(None)]
-    return b"".join(map(bytes, packets))
+    return _encoded(encoder, av.VideoFrame.from_ndarray(pixels, "rgb24"))
 
 
 def _mp3(samples: np.ndarray, rate: int) -> bytes:
     """The one compressed format that every browser plays."""
-    import soundfile
-    import soxr
+    import av
 
-    playable = next((r for r in _MP3_RATES if r >= rate), _MP3_RATES[-1])
-    samples = samples if playable == rate else soxr.resample(samples, rate, playable)
-    soundfile.write(content := io.BytesIO(), samples, playable, format="MP3")
-    return content.getvalue()
+    frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
+    frame.sample_rate = rate
+    encoder: Any = av.CodecContext.create("mp3", "w")
+    encoder.sample_rate = next((r for r in _MP3_RATES if r >= rate), _MP3_RATES[-1])
+    encoder.format, encoder.layout, encoder.bit_rate = "fltp", "mono", 80_000
+    encoder.options = {"compression_level": "7"}  # the quick search
+    return _encoded(encoder, frame)
 
 
 def sound_of(samples: np.ndarray, rate: int, marked: tuple[float, float] | None = None) -> Sound:
