@@ -9,8 +9,9 @@ from typing import Annotated, Any
 from ascgpu.core.errors import UserError, listing
 from ascgpu.core.settings import INSTANCE, NOT_EMPTY, Count, Positive, Share, Text, described, whole
 from ascgpu.features.augmentation import Copies, FieldLogMel
-from ascgpu.features.base import Input, Summary
+from ascgpu.features.base import Input, Pooled, Summary
 from ascgpu.features.logmel import LogMel
+from ascgpu.features.pretrained import Pretrained
 from ascgpu.features.views import Changes, Covariance, Modulation, Patterns, Percentiles
 from ascgpu.systems import models
 from ascgpu.systems.background import BackgroundView, Fisher, IVector, Supervector
@@ -56,6 +57,8 @@ _MANY_CLIPS = 2000  # beyond this, each has one copy at most
 class Ensemble(System):
     views: Views = field(default_factory=_SHIPPED.copy)
     use: Annotated[tuple[Text, ...], NOT_EMPTY] | None = None  # None: all but the spare views
+    # One more view, "pretrained", whatever `use` names.
+    pretrained: Annotated[Pretrained, INSTANCE, described("a pretrained feature")] | None = None
     copies: Annotated[int, whole(0, 3)] = 3  # altered ones of each training clip
     matched_share: Share = 0.4  # of the ridge that learns without copies
     separate_weight: Positive = 0.25  # of a view of another feature, which has a ridge to itself
@@ -64,6 +67,7 @@ class Ensemble(System):
     shrinkage: Positive = 0.003
     gamma: Positive = 0.7
     ridge: Positive = 0.03
+    tile_surplus = 4  # which its boosts make up for
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,7 +84,8 @@ class Ensemble(System):
     @property
     def used_views(self) -> dict[str, View]:
         names = self.use or [n for n, view in self.views.items() if view != SPARE_VIEWS.get(n)]
-        return {name: self.views[name] for name in names or self.views}
+        added = {"pretrained": Pooled(self.pretrained)} if self.pretrained else {}
+        return {name: self.views[name] for name in names or self.views} | added
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -94,6 +99,8 @@ class Ensemble(System):
         """Without the views that such data cannot give."""
 
         def is_possible(view: View) -> bool:
+            if view.of == self.pretrained:  # it was asked for, so it must fail rather than vanish
+                return True
             if view.of.channel != "mono":
                 return data.stereo
             return data.input == "audio" or not view.of.needs_audio

@@ -7,12 +7,25 @@ from ascgpu.core.lazy import submodules_on_demand
 if TYPE_CHECKING:
     from ascgpu.features.transforms import (
         augmentation,
+        checkpoints,
         constant_q,
+        embedding,
         filters,
+        networks,
         short_term,
         spectrum,
         views,
     )
 
-__all__ = ["augmentation", "constant_q", "filters", "short_term", "spectrum", "views"]
+__all__ = [
+    "augmentation",
+    "checkpoints",
+    "constant_q",
+    "embedding",
+    "filters",
+    "networks",
+    "short_term",
+    "spectrum",
+    "views",
+]
 __getattr__ = submodules_on_demand(__name__)
