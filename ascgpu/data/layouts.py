@@ -95,11 +95,13 @@ class Folder(OnDisk):
 class Spans(OnDisk):
     """Recordings with Audacity's label files or Raven's selection tables."""
 
-    labels: Text | None = None  # their folder; None: they lie beside the recordings
+    label_folder: Text | None = None  # None: they lie beside the recordings
     label_column: Text | None = None  # of Raven's tables; None: found by the usual names
 
     def listed(self, store: Store) -> Corpus:
-        labels = _existing("data.labels", self.labels) if self.labels else self.place
+        labels = (
+            _existing("data.label_folder", self.label_folder) if self.label_folder else self.place
+        )
         return read_span_folder(self.place, labels, self.input, self.label_column)
 
     def test_set(self, path: str) -> OnDisk:

@@ -97,7 +97,7 @@ def read_span_folder(root: Path, labels: Path, kind: str, label_column: str | No
     if not clips and not failures:
         raise UserError(
             f"No recording in {root} has a label file. For a.wav, that is Audacity's a.txt or "
-            "Raven's a.Table.1.selections.txt. If they are in another folder, give data.labels."
+            "Raven's a.Table.1.selections.txt. If they lie elsewhere, give data.label_folder."
         )
     notes = []
     if unlabelled := sorted({name.as_posix() for name in names} - {clip.name for clip in clips}):

@@ -3,14 +3,16 @@
 Time is in steps of about 0.1 s. `levels` [steps, bands] is a coarse spectrogram in dB.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 _RANGE = 70.0  # dB below a recording's loudest step, under which all is equally quiet
-_LEAST_RISE, _SPREADS = (
-    3.0,
-    5.0,
-)  # a step stands out by this many dB, and by this many usual changes
+_LEAST_RISE = 3.0  # dB by which a step stands out from the ambience
+_SPREADS = 5.0  # and this many of the usual changes from step to step
+_BLIP_STEPS = 3  # a briefer burst must stand out by the least rise again, or it is chance
+_JUMP = 6.0  # dB by which one ambience gives way to another
 _AMBIENT_WINDOWS = 3  # what lasts this long is the ambience, not a sound on top of it
 _NO_GAP = 0.04  # of a window: a pause as brief as this never parts two sounds
 _CLEAR = 0.25  # the share of the levels' variance that a change must explain
@@ -27,31 +29,48 @@ def _around(values: np.ndarray, reach: int) -> np.ndarray:
     return sliding_window_view(padded, 2 * reach + 1, 0)
 
 
-def _prominent(levels: np.ndarray, window: int) -> np.ndarray:
-    """[steps] bool: which stand out from the ambience in some band. `window` is in steps.
+@dataclass(frozen=True)
+class Ambience:
+    """A morphological opening of the levels, in blocks of steps.
 
-    The ambience is a morphological opening of the levels: it follows a drift or a lasting change
-    exactly, and passes under whatever is brief.
+    It follows a drift or a lasting change exactly, and passes under whatever is brief.
     """
-    size = max(3, window // 5)
-    blocks = np.pad(levels, ((0, -len(levels) % size), (0, 0)), "symmetric")
-    blocks = blocks.reshape(-1, size, levels.shape[1])
-    reach = max(1, _AMBIENT_WINDOWS * window // size // 2)
-    ambience = _around(_around(np.median(blocks, 1), reach).min(2), reach).max(2)
-    changes = np.abs(np.diff(blocks, axis=1)).mean(1)
-    usual_change = np.quantile(_around(changes, reach), 0.3, axis=2)
-    limits = ambience + np.maximum(_LEAST_RISE, _SPREADS * usual_change)
-    # A lasting change may come in the middle of a block.
-    return (levels > _around(limits, 1).max(2).repeat(size, 0)[: len(levels)]).any(1)
+
+    size: int  # steps in a block
+    levels: np.ndarray  # [blocks, bands]
+    limits: np.ndarray  # [blocks, bands] above which a step stands out
+
+    @staticmethod
+    def of(levels: np.ndarray, window: int) -> "Ambience":
+        """`window` is in steps."""
+        size = max(3, window // 5)
+        blocks = np.pad(levels, ((0, -len(levels) % size), (0, 0)), "symmetric")
+        blocks = blocks.reshape(-1, size, levels.shape[1])
+        reach = max(1, _AMBIENT_WINDOWS * window // size // 2)
+        opened = _around(_around(np.median(blocks, 1), reach).min(2), reach).max(2)
+        changes = np.abs(np.diff(blocks, axis=1)).mean(1)
+        usual_change = np.quantile(_around(changes, reach), 0.3, axis=2)
+        limits = opened + np.maximum(_LEAST_RISE, _SPREADS * usual_change)
+        # A lasting change may come in the middle of a block.
+        return Ambience(size, opened, _around(limits, 1).max(2))
+
+    @property
+    def jumps(self) -> np.ndarray:
+        """The steps at about which it changes at once."""
+        is_jump = np.abs(np.diff(self.levels, axis=0)).max(1) > _JUMP
+        return self.size * (1 + np.flatnonzero(is_jump))
 
 
-def sounds(levels: np.ndarray, window: int) -> np.ndarray:
-    """[sounds, 2]: the first step and the stop of each thing that stands out.
+def sounds(levels: np.ndarray, ambience: Ambience, window: int) -> np.ndarray:
+    """[sounds, 2]: the first step and the stop of each thing that stands out in some band.
 
     Bursts that fit in one window, such as barks, are one sound.
     """
-    bursts = np.flatnonzero(np.diff(_prominent(levels, window), prepend=False, append=False))
-    firsts, stops = bursts[::2].tolist(), bursts[1::2].tolist()
+    excess = (levels - ambience.limits.repeat(ambience.size, 0)[: len(levels)]).max(1)
+    bursts = np.flatnonzero(np.diff(excess > 0, prepend=False, append=False)).reshape(-1, 2)
+    peaks = np.maximum.reduceat(excess, bursts[:, 0])
+    bursts = bursts[(peaks > _LEAST_RISE) | (np.diff(bursts)[:, 0] >= _BLIP_STEPS)]
+    firsts, stops = bursts.T.tolist()
     # Gaps close from the shortest on. Each end of a sound knows the burst at its other end.
     other_end, is_closed = list(range(len(firsts))), np.zeros(len(firsts), bool)
     gaps = np.subtract(firsts[1:], stops[:-1])
@@ -59,7 +78,7 @@ def sounds(levels: np.ndarray, window: int) -> np.ndarray:
         left, right = other_end[gap], other_end[gap + 1]
         if gaps[gap] <= window * _NO_GAP or stops[right] - firsts[left] <= window * ONE_WINDOW:
             other_end[left], other_end[right], is_closed[gap] = right, left, True
-    return np.stack([bursts[::2][~np.roll(is_closed, 1)], bursts[1::2][~is_closed]], 1)
+    return np.stack([bursts[~np.roll(is_closed, 1), 0], bursts[~is_closed, 1]], 1)
 
 
 def change_point(levels: np.ndarray, edge: int, reach: int) -> int:

@@ -76,8 +76,12 @@ class Track:
         return edges.audible(levels)
 
     @cached_property
+    def _ambience(self) -> edges.Ambience:
+        return edges.Ambience.of(self.levels, self._window_steps)
+
+    @cached_property
     def sounds(self) -> np.ndarray:
-        return edges.sounds(self.levels, self._window_steps)
+        return edges.sounds(self.levels, self._ambience, self._window_steps)
 
     def _bounds(self) -> np.ndarray:
         """[windows, 2] in steps."""
@@ -85,11 +89,12 @@ class Track:
         return np.round(times / self.step).astype(int).clip(0, len(self.levels))
 
     def _nearest_quiet(self, steps: np.ndarray, reach: int) -> np.ndarray:
-        """For each step, a window without a sound; -1 if none is within `reach` windows."""
+        """For each step, a window with neither a sound nor a jump; -1 if none is within `reach`."""
         bounds, changes = self._bounds(), np.zeros(len(self.levels) + 1, int)
         changes[self.sounds] = 1, -1
         sounding = np.diff(np.append(0, changes.cumsum().cumsum())[bounds])[:, 0]
-        if not len(quiet := np.flatnonzero(sounding == 0)):
+        jumps = self._ambience.jumps.searchsorted(bounds + np.array([1, 0]))
+        if not len(quiet := np.flatnonzero((sounding == 0) & (jumps[:, 0] >= jumps[:, 1]))):
             return np.full(len(steps), -1)
         nearest = _nearest(quiet, centres := bounds.mean(1), steps)
         return np.where(np.abs(centres[nearest] - steps) <= reach * self._window_steps, nearest, -1)
@@ -158,7 +163,7 @@ class Track:
             if cut not in placed:  # between two lasting sounds, or two ambiences
                 low, high = max(cuts[number - 1], cut - window), min(cuts[number + 1], cut + window)
                 cuts[number] = low + edges.change_point(
-                    self.levels[low:high], cut - low, window // 2
+                    self.levels[low:high], cut - low, window * 3 // 4
                 )
         times = [round(time, 3) for time in (*(cut * self.step for cut in cuts[:-1]), self.seconds)]
         return [
