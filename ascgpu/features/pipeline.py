@@ -108,6 +108,8 @@ def stream(
     reading = Reading(source, shortest, threads=threads, look_up=cache.look_up if cache else None)
     if device.type == "cuda":
         reading = replace(reading, batch_bytes=_GPU_BATCH_BYTES, allocate=_pinned)
+    elif threads == 1:  # as in each of a survey's workers, whose memory adds up
+        reading = replace(reading, batch_bytes=reading.batch_bytes // 2)
     else:  # more threads need larger batches to share
         reading = replace(reading, batch_bytes=reading.batch_bytes * min(4, -(-threads // 4)))
     for batch in batches(requests, reading):

@@ -4,6 +4,7 @@ Time is in steps of about 0.1 s. `levels` [steps, bands] is a coarse spectrogram
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -54,7 +55,7 @@ class Ambience:
         # A lasting change may come in the middle of a block.
         return Ambience(size, opened, _around(limits, 1).max(2))
 
-    @property
+    @cached_property
     def jumps(self) -> np.ndarray:
         """The steps at about which it changes at once."""
         is_jump = np.abs(np.diff(self.levels, axis=0)).max(1) > _JUMP
@@ -70,6 +71,11 @@ def sounds(levels: np.ndarray, ambience: Ambience, window: int) -> np.ndarray:
     bursts = np.flatnonzero(np.diff(excess > 0, prepend=False, append=False)).reshape(-1, 2)
     peaks = np.maximum.reduceat(excess, bursts[:, 0])
     bursts = bursts[(peaks > _LEAST_RISE) | (np.diff(bursts)[:, 0] >= _BLIP_STEPS)]
+    # The click or the swell with which a new ambience sets in is part of that ambience.
+    near_jumps = ambience.jumps.searchsorted(
+        bursts[:, ::-1] + 2 * ambience.size * np.array([-1, 1])
+    )
+    bursts = bursts[near_jumps[:, 0] >= near_jumps[:, 1]]
     firsts, stops = bursts.T.tolist()
     # Gaps close from the shortest on. Each end of a sound knows the burst at its other end.
     other_end, is_closed = list(range(len(firsts))), np.zeros(len(firsts), bool)

@@ -96,7 +96,11 @@ class Track:
         jumps = self._ambience.jumps.searchsorted(bounds + np.array([1, 0]))
         if not len(quiet := np.flatnonzero((sounding == 0) & (jumps[:, 0] >= jumps[:, 1]))):
             return np.full(len(steps), -1)
-        nearest = _nearest(quiet, centres := bounds.mean(1), steps)
+        centres, detour = bounds.mean(1), 2 * reach * self._window_steps  # for crossing a jump
+        places = (
+            x + detour * self._ambience.jumps.searchsorted(x, "right") for x in (centres, steps)
+        )
+        nearest = _nearest(quiet, *places)
         return np.where(np.abs(centres[nearest] - steps) <= reach * self._window_steps, nearest, -1)
 
     def centred_windows(self) -> tuple[Excerpt, ...]:

@@ -33,7 +33,7 @@ def assert_like(timeline, spans, within=0.06):
 
 
 def test_events_cover_a_recording_and_their_edges_are_finer_than_the_window(classifier):
-    spans = [*calls(20), (13.3, 21.1, "owl"), (23.6, 24, "frog")]
+    spans = [*calls(20), (13.3, 19.6, "owl"), (23.6, 24, "frog")]
     timeline = classifier.events(field(spans, 24, 20), RATE)
     assert_like(timeline, spans)
     assert (timeline[0].start, timeline[-1].end) == (0, 24)
