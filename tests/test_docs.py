@@ -13,6 +13,7 @@ import pytest
 
 from ascgpu.data import demo
 from tests.helpers import ROOT, environment, python
+from tests.spans.recordings import labelled_folder, week_folder
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -30,6 +31,9 @@ def test_a_pages_examples_run(page, tmp_path, cache, warm_python):
         for p in tmp_path.glob("*/*/*/*.wav")
     ]
     (tmp_path / "clips.csv").write_text("\n".join(["path,label,group", *rows]))
+    if page.name == "survey.md":
+        labelled_folder(tmp_path / "labelled")
+        week_folder(tmp_path / "week")
     path = f"{warm_python.parent}{os.pathsep}{os.environ['PATH']}"
     variables = {"PATH": path, "XDG_CACHE_HOME": str(cache / "docs")}
     for language, code in blocks(page):
