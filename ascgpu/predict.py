@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import ascgpu
 from ascgpu.cli.guard import guarded
 from ascgpu.cli.outputs import new_output_dir
+from ascgpu.cli.predict_options import arguments
 from ascgpu.core import files, kinds
 from ascgpu.core.errors import BadFile, UserError
 from ascgpu.runtime.console import printable, progress_bar, say
@@ -25,80 +26,6 @@ if TYPE_CHECKING:
 
 _MOST_WORKERS = 4  # beyond this they queue for the interpreter lock
 _MANY_TIMES = 4  # the training clips' length, from which one label for a file gets a hint
-
-
-def _seconds(text: str) -> float:
-    if not 0.05 <= float(text) < math.inf:
-        raise argparse.ArgumentTypeError("must be 0.05 seconds or more")
-    return float(text)
-
-
-def _probability(text: str) -> float:
-    if not 0 <= float(text) <= 1:
-        raise argparse.ArgumentTypeError("must be from 0 to 1")
-    return float(text)
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m ascgpu.predict", description=__doc__)
-    add = parser.add_argument
-    add("model", type=Path, help="a model.safetensors, or its run's folder")
-    add(
-        "inputs", type=Path, nargs="+", metavar="INPUT", help="a file, a folder or a table of paths"
-    )
-    add("--format", choices=["csv", "audacity", "raven", "dcase"], default="csv")
-    add("--top", type=int, metavar="N", help="give the N most probable classes")
-    add(
-        "--min-probability",
-        type=_probability,
-        metavar="P",
-        help="below this, say unknown (for events, by default 0.5)",
-    )
-    add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-    add("--plugin", action="append", default=[], metavar="MODULE", help="import your own kinds")
-    add = parser.add_argument_group("events and surveys").add_argument
-    add("--events", action="store_true", help="give each run of a class, with its start and end")
-    add("--output", type=Path, metavar="DIR", help="write the events there; label files, one each")
-    add(
-        "--report", type=Path, metavar="DIR", help="write a page with totals and examples, and CSVs"
-    )
-    add("--no-audio", action="store_true", help="keep audio and spectrograms off that page")
-    add("--overwrite", action="store_true", help="replace label files or an events.csv that differ")
-    add("--cache-dir", metavar="DIR", help="for finished files (default: the user's cache folder)")
-    add = parser.add_argument_group(
-        "windows, which events take from the model by default"
-    ).add_argument
-    add("--window", type=_seconds, metavar="SECONDS", help="give a timeline of windows this long")
-    add("--hop", type=_seconds, metavar="SECONDS", help="from window to window (default: --window)")
-    add("--smooth", type=int, metavar="N", help="average over N windows, an odd number")
-    add("--plot", type=Path, metavar="FILE.svg", help="also draw the timeline")
-    return parser
-
-
-def _arguments() -> argparse.Namespace:
-    args = (parser := _parser()).parse_intermixed_args()
-    has_events = args.events or args.report
-    has_times, is_labels = args.window or has_events, args.format in ("audacity", "raven")
-    mistakes = {
-        "--hop, --smooth, --plot and --format audacity need --window or --events": not has_times
-        and (args.hop or args.smooth or args.plot or args.format == "audacity"),
-        "--output and --format raven need --events": (args.output or args.format == "raven")
-        and not args.events,
-        "with --report, --format needs --events": args.report and is_labels and not args.events,
-        "--no-audio needs --report": args.no_audio and not args.report,
-        "a DCASE submission labels whole files: leave out --window or --events": has_times
-        and args.format == "dcase",
-        "events are smoothed already: leave out --smooth": has_events and args.smooth,
-        "--smooth takes an odd number of windows, such as 3": args.smooth is not None
-        and not (0 < args.smooth < 10_000 and args.smooth % 2),
-        "--top takes a number above 0, and is for the CSV of files or windows": args.top is not None
-        and (args.top < 1 or has_events or args.format != "csv"),
-        "--plot writes SVG: give a name that ends in .svg": args.plot
-        and args.plot.suffix.lower() != ".svg",
-    }
-    for message in filter(mistakes.__getitem__, mistakes):
-        parser.error(message)
-    return args
 
 
 def _print(text: str) -> None:
@@ -304,7 +231,7 @@ def _label_events(
 
 
 def main() -> int:
-    args = _arguments()
+    args = arguments(__doc__)
     # NumPy's idle threads would wait busily after each small matrix, on the cores that we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     kinds.import_plugins(args.plugin)

@@ -5,6 +5,7 @@ labels leave room. So a clip's length says nothing of its class, unless labels a
 """
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -50,7 +51,8 @@ def _free(stretch: Clip, taken: list[Excerpt], length: float) -> Iterator[tuple[
     """The parts of a stretch that are in none of the excerpts, which are in order."""
     start, end = times_of(stretch)
     end = length if math.isinf(end) else end
-    for excerpt in (e for e in taken if e.end > start and e.start < end):
+    first = bisect_right(taken, start, key=lambda excerpt: excerpt.end)
+    for excerpt in taken[first : bisect_left(taken, end, key=lambda excerpt: excerpt.start)]:
         yield start, excerpt.start
         start = max(start, excerpt.end)
     yield start, end

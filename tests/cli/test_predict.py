@@ -17,6 +17,7 @@ from ascgpu import predict
 from ascgpu.cli.guard import guarded
 from ascgpu.core.tensors import checksum
 from ascgpu.features.mfcc import Mfcc
+from ascgpu.systems.models.familiarity import Familiarity
 from tests.helpers import ROOT, command, python, save, tone
 
 
@@ -163,8 +164,10 @@ FIXTURES = ROOT / "tests/fixtures/format1"
 
 
 @pytest.mark.parametrize("name", ["gmm", "hierarchy", "mlp", "ensemble"])
-def test_format_version_1_still_opens(name, tmp_path):
+def test_format_version_1_still_opens(name, tmp_path, monkeypatch):
     """Never remake these files: they stand for what users have stored."""
+    # The tone is unfamiliar to them, and a flagged prediction would show no probabilities.
+    monkeypatch.setattr(Familiarity, "strangeness", lambda _, clips: torch.zeros(len(clips)))
     expected = json.loads((FIXTURES / name / "expected.json").read_bytes())
     found = ascgpu.load(FIXTURES / name, "cpu").predict_samples(tone(440, 0, 1, 22050, 2), 22050)
     assert found.probabilities == pytest.approx(expected, rel=0.02)

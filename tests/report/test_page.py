@@ -1,3 +1,4 @@
+import re
 import xml.etree.ElementTree as ET
 from html.parser import HTMLParser
 
@@ -25,7 +26,8 @@ def test_the_page_has_every_figure_and_loads_nothing(model, train):
     assert names == {"recall", "confusion", "ch", "db", "em", "subclasses", "time"}
     page = Page(model / "report.html")
     assert page.tags.count("svg") == len(names)
-    assert not page.attributes & {"src", "href", "xlink:href", "srcset"}
+    assert not page.attributes & {"href", "xlink:href", "srcset"}
+    assert not re.search(r'src="(?!data:)', (model / "report.html").read_text())
     assert "url(" not in page.text
     assert "cafe/cafe-" in page.text
     train(*SMALL_DEMO, "system=fusion")

@@ -12,7 +12,7 @@ from ascgpu.data.layouts import Dcase, Folder, Spans
 from ascgpu.report import media
 from tests.helpers import command, read_csv, save
 from tests.report.test_page import Page
-from tests.spans.recordings import RATE, field
+from tests.spans.recordings import RATE, field, labelled_folder
 
 
 def spans_of(corpus):
@@ -110,3 +110,10 @@ def test_top_classes_a_least_probability_a_table_and_a_hint(field_run, tmp_path)
 )
 def test_options_that_would_do_nothing_are_refused(field_run, week, options):
     command("predict", field_run, week[0], *options.split()).fails()
+
+
+def test_a_model_is_evaluated_on_spans_in_clips_of_its_own_length(field_run, tmp_path):
+    root, out = labelled_folder(tmp_path / "new", 2), tmp_path / "out"
+    options = "--background", "background", "--output", out
+    assert "clips of 1 s" in command("evaluate", field_run, root, *options).ok().out
+    assert ascgpu.Results.load(out).recall == {"background": 100, "frog": 100, "owl": 100}
