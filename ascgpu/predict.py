@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import math
 import os
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from ascgpu.library.surveying import FieldSurvey
     from ascgpu.report.survey_totals import SurveyedFile
 
+_YOUNG_OBJECTS = 2000  # between collections: far fewer than usual, so that no batch lingers
 _MOST_WORKERS = 4  # beyond this they queue for the interpreter lock
 _MANY_TIMES = 4  # the training clips' length, from which one label for a file gets a hint
 
@@ -188,6 +190,7 @@ def _surveyed(finder: EventFinder, inputs: Inputs) -> Iterator[tuple[Path, Surve
         max(1, min(threads, _MOST_WORKERS, len(finder.groups([*inputs.names])))) if on_cpu else 1
     )
     torch.set_num_threads(threads // workers)
+    gc.set_threshold(_YOUNG_OBJECTS)
     try:
         yield from survey_each(finder, inputs, workers)
     finally:
