@@ -13,10 +13,6 @@ from typing import NoReturn
 from ascgpu.core.errors import UserError
 from ascgpu.runtime.console import say, show_progress
 
-# The idle threads of torch and of NumPy wait busily for milliseconds by default. That starves each
-# other, the threads that read files, and other processes, such as the jobs of a sweep.
-BRIEF_WAITS = {"GOMP_SPINCOUNT": "10000", "OPENBLAS_THREAD_TIMEOUT": "12"}
-
 
 def explain(error: BaseException) -> str | None:
     """What to tell the user, or None if this is a bug and the traceback is wanted."""
@@ -37,8 +33,6 @@ def explain(error: BaseException) -> str | None:
 
 
 def guarded(main: Callable[[], int | None]) -> NoReturn:
-    for name, value in BRIEF_WAITS.items():
-        os.environ.setdefault(name, value)
     gc.set_threshold(100_000)  # importing torch makes a million objects, and no garbage
     atexit.register(gc.freeze)  # which spares the exit a last look at all of them
     show_progress()

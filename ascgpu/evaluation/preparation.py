@@ -44,10 +44,10 @@ class Prepared:
         """The same clips with further inputs, for which their files are read again."""
         more = read_inputs(self.corpus, self.survey, inputs).values
         places = {name: place for place, name in enumerate(more.names.tolist())}
-        found = np.array([places.get(name, -1) for name in self.values.names.tolist()])
-        if found.min() < 0 or (more.contents[found] != self.values.contents).any():
+        rows = np.array([places.get(name, -1) for name in self.values.names.tolist()])
+        if rows.min() < 0 or (more.contents[rows] != self.values.contents).any():
             raise UserError("Some recordings changed during the run. Start it again.")
-        inputs_by_key = more.select(found).inputs | self.values.inputs
+        inputs_by_key = more.select(rows).inputs | self.values.inputs
         return replace(self, values=replace(self.values, inputs=inputs_by_key))
 
 

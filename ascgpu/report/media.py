@@ -1,6 +1,5 @@
 """A sound for a page: its spectrogram and its audio, as data that the page itself holds."""
 
-import io
 from base64 import b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass

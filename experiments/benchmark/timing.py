@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 import torch
 
-from ascgpu.cli.guard import BRIEF_WAITS
+from ascgpu.cli import BRIEF_WAITS
 from ascgpu.core.errors import UserError
 
 ROOT = Path(__file__).parents[2]

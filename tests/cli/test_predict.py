@@ -75,6 +75,28 @@ def test_no_control_character_reaches_the_terminal(model, scenes, tmp_path):
         assert (finished.out + finished.err).replace("\n", "").replace("\t", "").isprintable()
 
 
+def test_submissions_always_name_a_class(model, scenes, tmp_path):
+    (audio := tmp_path / "audio").mkdir()
+    shutil.copy(scenes / "car/car-1/1.wav", audio / "1.wav")
+    save(audio / "2.wav", np.zeros((8000, 1)), 48000)
+    classes = sorted(path.name for path in scenes.iterdir() if path.is_dir())
+    plain, later = (
+        [
+            row.split("\t")
+            for row in command("predict", model, audio, "--format", form).ok().out.splitlines()
+        ]
+        for form in ("dcase", "dcase2020")
+    )
+    label = ascgpu.load(model).predict(audio / "1.wav").label
+    assert plain == [["audio/1.wav", label], ["audio/2.wav", classes[0]]]
+    assert later[0] == ["filename", "scene_label", *classes]
+    assert [row[:2] for row in later[1:]] == plain
+    car, silence = np.array([row[2:] for row in later[1:]], float)
+    assert classes[car.argmax()] == label
+    assert car.sum() == pytest.approx(1, abs=1e-4)
+    assert silence == pytest.approx(1 / len(classes), abs=1e-5)
+
+
 def test_a_closed_output_is_survived(model, scenes, monkeypatch, warm_python):
     line = f'"{warm_python}" -m ascgpu.predict "{model}" "{scenes}" --window 0.1 | head -1'
     piped = subprocess.run(line, shell=True, capture_output=True, text=True, cwd=ROOT)
