@@ -59,7 +59,7 @@ def _span_notes(clips: list[Clip], seconds: float, settings: DataSettings) -> li
     if not settings.background:
         notes.append(
             "Unlabelled stretches were not used. If you labelled every sound of interest, add "
-            "data.background=background: a model that knows the background gives far better totals."
+            "data.background=background: the model then learns what is none of your classes."
         )
     elif not any(clip.label == settings.background for clip in clips):
         notes.append(f"No unlabelled stretch holds {seconds:g} s of sound, so none is background.")
