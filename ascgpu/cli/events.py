@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import ctypes
 import gc
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -67,6 +69,9 @@ def _surveyed(finder: EventFinder, inputs: Inputs) -> Iterator[tuple[Path, Surve
         yield from survey_each(finder, inputs, workers)
     finally:
         torch.set_num_threads(threads)
+    # glibc keeps what the workers have freed, where the report cannot use it.
+    with suppress(AttributeError, OSError, TypeError):  # other C libraries lack this call
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def label_events(
