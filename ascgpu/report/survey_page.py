@@ -107,13 +107,13 @@ def write(folder: Path, totals: Totals, context: Context, listen: Listener | Non
     longest = sorted(heard, key=lambda label: -totals.by_class[label])
     shown = [label for label in heard if label in longest[:_MOST_COLUMNS]]
     examples = _examples(totals, listen)
-    # A class that fills most of the time is the background, and is drawn and played last.
     content = page.render(
         "survey.html",
         totals=totals,
         context=context,
         headline=headline(totals),
         classes=_class_table(totals),
+        # A class that fills most of the time is the background, and comes last.
         labels=sorted(heard, key=lambda label: totals.by_class[label] > totals.seconds / 2),
         calendars=_calendars(totals, longest),
         examples=examples,
