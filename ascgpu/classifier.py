@@ -29,7 +29,7 @@ from ascgpu.library import model_file
 from ascgpu.runtime import devices, session
 from ascgpu.runtime.console import log
 from ascgpu.runtime.options import Runtime
-from ascgpu.systems.base import Clips, Model
+from ascgpu.systems.base import Clips, Model, plainness_of
 from ascgpu.systems.models.calibration import Calibration
 from ascgpu.systems.models.familiarity import BAND_PROFILE, Familiarity
 from ascgpu.systems.models.recognition import Recognition
@@ -148,8 +148,9 @@ class Classifier:
     @torch.no_grad()
     def _assessed(self, clips: Clips) -> tuple[np.ndarray, list[str]]:
         """Calibrated probabilities [clips, classes], and each clip's flag."""
-        scores, plainness = self.model.score_with_plainness(clips)
+        scores, parts = self.model.score_parts(clips)
         if isinstance(self.familiarity, Recognition):
+            plainness = plainness_of(parts)
             assert plainness is not None
             is_unfamiliar = self.familiarity.is_unfamiliar(scores, plainness)
         else:

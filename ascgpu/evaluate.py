@@ -1,7 +1,6 @@
 """Score a saved model on a new labelled set, and write a report."""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -47,10 +46,7 @@ def main() -> None:
         settings["report_audio"] = False
     if (source := classifier.source).input != "audio":
         settings |= {"input": source.input, "frame_rate": source.rate}
-    data = ascgpu.read(args.data, **settings)
-    if not args.clip_seconds and all(clip.span for clip in data.clips):
-        data = replace(data, settings=replace(data.settings, clip_seconds=classifier.clip_seconds))
-    results = classifier.evaluate(data)
+    results = classifier.evaluate(ascgpu.read(args.data, **settings))
     results.save(out, overwrite=True)
     print(f"\n{results}\nResults are in {out}")
 

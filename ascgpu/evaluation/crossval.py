@@ -14,7 +14,7 @@ from ascgpu.evaluation.metrics import mean_recall
 from ascgpu.runtime.console import log
 from ascgpu.runtime.session import current, stage
 from ascgpu.runtime.store import digest
-from ascgpu.systems.base import Details, Model, System, Task
+from ascgpu.systems.base import Details, Model, System, Task, plainness_of
 from ascgpu.systems.models.calibration import Calibration
 from ascgpu.systems.models.fitting import fit
 from ascgpu.systems.models.tiled import fit_tiled
@@ -29,6 +29,7 @@ class Outcome:
     scores: np.ndarray  # [test clips, classes]
     details: Details
     parts: dict[str, float]  # the accuracy of each branch, stage or view
+    plainness: list[float]  # of each test clip, if the model tells plain sounds
 
 
 def train_fold(
@@ -69,7 +70,10 @@ def score(model: Model, task: Task, fold: Fold, classes: int) -> Outcome:
         for name, part in parts.items()
         if known.any()
     }
-    return Outcome(fold, scores, model.details, accuracies)
+    plainness = plainness_of(parts)
+    return Outcome(
+        fold, scores, model.details, accuracies, [] if plainness is None else plainness.tolist()
+    )
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ class CrossValidation:
         else:
             outcome = self._trained_and_scored(fold, tile)
             if store:
-                rest = json.dumps([outcome.details, outcome.parts]).encode()
+                rest = json.dumps([outcome.details, outcome.parts, outcome.plainness]).encode()
                 entry = {"scores": outcome.scores, "rest": np.frombuffer(rest, np.uint8)}
                 store.put("folds", key, entry)
         accuracy = mean_recall(self.dataset.task.labels[fold.test], outcome.scores.argmax(1))

@@ -41,6 +41,9 @@ def _require_readable(classifier: Classifier, corpus: Corpus) -> None:
 def evaluate(classifier: Classifier, corpus: Corpus) -> Results:
     """Within a started session on the classifier's device."""
     _require_readable(classifier, corpus)
+    if not corpus.settings.clip_seconds and all(clip.span for clip in corpus.clips):
+        settings = replace(corpus.settings, clip_seconds=classifier.clip_seconds)
+        corpus = replace(corpus, settings=settings)
     surveyed = survey(corpus.clips, corpus.settings, classifier.source)
     prepared = read_inputs(corpus, surveyed, [*classifier.inputs, FINGERPRINT])
     split = groups.as_test_set(prepared.clips, corpus.grouped_by, prepared.fingerprints)

@@ -10,7 +10,7 @@ import numpy as np
 from ascgpu.core import kinds
 from ascgpu.core.errors import UserError
 from ascgpu.data.corpus import Corpus
-from ascgpu.data.layouts import Lists, layout_of
+from ascgpu.data.layouts import Lists, Spans, layout_of
 from ascgpu.data.lists import origins_of, read_lists
 from ascgpu.runtime.store import Store
 
@@ -41,7 +41,7 @@ def read(
             raise UserError("Labels and groups go with a list of recordings, not with one path.")
         if not (path := Path(source).expanduser()).exists():
             raise UserError(f"{source} does not exist.")
-        kind = layout_of(path)
+        kind = Spans if "label_folder" in settings else layout_of(path)
         name = f"A {kinds.name_of(kind)} layout"
         return kinds.make(kind, settings | {"path": source, "rate": rate}, name).read(
             Store.at(None)

@@ -72,7 +72,8 @@ class Training:
         inputs = [wanted for wanted in inputs if not wanted.for_training_only]
         familiarity: Familiarity | Recognition
         if self._system.knows_plain_sounds:
-            familiarity = Recognition.of(*validation.held_out(outcomes), task.device)
+            plainness = np.concatenate([outcome.plainness for outcome in outcomes])
+            familiarity = Recognition.of(*validation.held_out(outcomes), plainness, task.device)
         else:
             familiarity, inputs = Familiarity.of(task), [*inputs, BAND_PROFILE]
         durations = task.clips[Duration()].gather()[:, 1].cpu().numpy()

@@ -111,6 +111,11 @@ class Part:
 
     scores: Tensor  # [clips, its classes]
     labels: np.ndarray  # [the model's classes] each one's place among the part's
+    plainness: Tensor | None = None  # [clips] above 1 for plain noise or tones, if it tells those
+
+
+def plainness_of(parts: dict[str, Part]) -> Tensor | None:
+    return next((part.plainness for part in parts.values() if part.plainness is not None), None)
 
 
 @dataclass(frozen=True)
@@ -126,10 +131,6 @@ class Model:
     def score_parts(self, clips: Clips) -> tuple[Tensor, dict[str, Part]]:
         """The scores, and on the way those of its parts, which the results list by name."""
         return self.score(clips), {}
-
-    def score_with_plainness(self, clips: Clips) -> tuple[Tensor, Tensor | None]:
-        """The scores and, if its system `knows_plain_sounds`, [clips]: above 1 for those."""
-        return self.score(clips), None
 
     def embed(self, clips: Clips) -> Tensor | None:
         """[clips, values], if the model has a better vector than its features' statistics."""

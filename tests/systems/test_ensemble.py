@@ -56,6 +56,15 @@ def test_plain_noise_is_flagged_and_its_probabilities_agree(classifier):
         assert prediction.probabilities[prediction.label] == prediction.probability == 0.5
 
 
+def test_a_class_of_steady_hiss_is_not_flagged_as_plain_noise(tmp_path):
+    hiss = list(np.random.default_rng(0).normal(0, 0.01, (20, 16000)))
+    clips = [*hiss[:10], *(beeps(3, n) for n in range(10))]
+    data = ascgpu.read(clips, ["hiss"] * 10 + ["beeps"] * 10, groups=range(20), rate=16000)
+    ascgpu.fit(data).save(tmp_path / "model.safetensors")
+    answers = ascgpu.load(tmp_path).predict_each(hiss[10:], 16000)
+    assert {(answer.label, answer.flag) for answer in answers} == {("hiss", "")}
+
+
 def test_a_trained_model_makes_no_copies(classifier):
     assert not [wanted for wanted in classifier.inputs if isinstance(wanted, Copies)]
 

@@ -135,12 +135,9 @@ class BlendModel(Composite):
         return sum(others, first)
 
     def score_parts(self, clips: Clips) -> tuple[Tensor, dict[str, Part]]:
-        scores, labels = self._by_ridge(clips)[0], np.arange(len(self.boosts))
-        return self._blend(scores), {name: Part(part, labels) for name, part in scores.items()}
-
-    def score_with_plainness(self, clips: Clips) -> tuple[Tensor, Tensor | None]:
-        scores, plainness = self._by_ridge(clips)
-        return self._blend(scores), plainness
+        (scores, plainness), labels = self._by_ridge(clips), np.arange(len(self.boosts))
+        parts = {name: Part(part, labels, plainness) for name, part in scores.items()}
+        return self._blend(scores), parts
 
     def embed(self, clips: Clips) -> Tensor:
         """Of unit length: the views as the ridges see them, side by side."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 _FLAGGED_SHARE = 0.04  # of held-out clips of the known classes
 _HIGHEST_LIMIT = 0.7  # where classes are easy, even their weakest clips answer strongly
+_PLAIN_SHARE = 0.25  # of a class's held-out clips; from it on, being plain is part of that class
 
 
 @dataclass(frozen=True)
@@ -16,18 +17,26 @@ class Recognition:
 
     typical: Tensor  # [classes] each one's median score on its own held-out clips
     limit: float  # a best score under this share of its class's typical one is unfamiliar
+    is_plain: Tensor  # [classes] such as a steady hiss, for which plain sounds are familiar
 
     @staticmethod
-    def of(scores: np.ndarray, labels: np.ndarray, device: torch.device) -> "Recognition":
-        """From held-out scores [N, classes]. A class that has none counts as an average one."""
+    def of(
+        scores: np.ndarray, labels: np.ndarray, plainness: np.ndarray, device: torch.device
+    ) -> "Recognition":
+        """From held-out scores [N, classes] and plainness [N]. A class without any is average."""
         right, classes = scores[np.arange(len(labels)), labels], scores.shape[1]
         by_class = [right[labels == c] if c in labels else right for c in range(classes)]
         typical = np.maximum([*map(np.median, by_class)], 1 / classes)
         strengths = scores.max(1) / typical[scores.argmax(1)]
         limit = min(float(np.quantile(strengths, _FLAGGED_SHARE, method="lower")), _HIGHEST_LIMIT)
-        return Recognition(torch.tensor(typical, dtype=torch.float32, device=device), limit)
+        plain, counts = (np.bincount(labels, w, classes) for w in (plainness > 1, None))
+        return Recognition(
+            torch.tensor(typical, dtype=torch.float32, device=device),
+            limit,
+            torch.tensor(plain > _PLAIN_SHARE * counts, device=device),
+        )
 
     def is_unfamiliar(self, scores: Tensor, plainness: Tensor) -> Tensor:
         """[clips]"""
         best, labels = scores.max(1)
-        return (best < self.limit * self.typical[labels]) | (plainness > 1)
+        return (best < self.limit * self.typical[labels]) | (plainness > 1) & ~self.is_plain[labels]

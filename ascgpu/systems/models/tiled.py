@@ -79,14 +79,14 @@ class TiledModel(Composite):
     def score_parts(self, clips: Clips) -> tuple[Tensor, dict[str, Part]]:
         tiles, counts = _as_clips(clips, self.seconds)
         scores, parts = self.model.score_parts(tiles)
-        parts = {name: replace(p, scores=_means(p.scores, counts)) for name, p in parts.items()}
-        return _means(scores, counts), parts
 
-    def score_with_plainness(self, clips: Clips) -> tuple[Tensor, Tensor | None]:
-        tiles, counts = _as_clips(clips, self.seconds)
-        scores, plainness = self.model.score_with_plainness(tiles)
-        by_clip = None if plainness is None else _means(plainness[:, None], counts)[:, 0]
-        return _means(scores, counts), by_clip
+        def by_clip(part: Part) -> Part:
+            plainness = part.plainness
+            if plainness is not None:
+                plainness = _means(plainness[:, None], counts)[:, 0]
+            return Part(_means(part.scores, counts), part.labels, plainness)
+
+        return _means(scores, counts), {name: by_clip(part) for name, part in parts.items()}
 
     def embed(self, clips: Clips) -> Tensor | None:
         tiles, counts = _as_clips(clips, self.seconds)
