@@ -46,7 +46,7 @@ def nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
     shift = centres.mean(0)
     centres = centres - shift
     doubled, norms = centres * -2, centres.square().sum(1, keepdim=True)
-    ranks = torch.arange(-len(centres), 0).to(centres)[:, None]
+    ranks = torch.arange(-len(centres), 0, device=centres.device, dtype=centres.dtype)[:, None]
     closest, distances = [], []
     for some in points.split(max(1, _NEAREST_VALUES[shift.device.type] // sum(centres.shape))):
         centred = some.to(shift.device) - shift

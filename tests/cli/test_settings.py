@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 
@@ -62,7 +64,7 @@ assert "torch" not in sys.modules
 
 
 def test_help_names_every_choice():
-    shown = command("train", "--help").ok().out
+    shown = re.sub(r",\n +", ", ", command("train", "--help").ok().out)
     for group in "data", "features", "system", "clusters", "experiment":
         line = next(
             line for line in shown.splitlines() if line.strip(" +").startswith(f"{group}: ")

@@ -109,7 +109,9 @@ def test_a_killed_job_stops_no_other_and_every_launcher_gives_the_same_results(
     (tmp_path / "killing.py").write_text(KILLING)
     places = f"cache_dir={tmp_path / 'cache'}", f"output_dir={tmp_path / 'out'}"
     sweep = "-m", "seed=1,2", "plugins=[killing]", *LAUNCHERS[launcher]
-    there = {"cwd": tmp_path, "program": warm_python, "PYTHONPATH": f"{ROOT}:{tmp_path}"}
+    there = {"cwd": tmp_path, "PYTHONPATH": f"{ROOT}:{tmp_path}"}
+    if launcher != "joblib":  # whose workers are stopped only by an ordinary interpreter's exit
+        there["program"] = warm_python
     python("-m", "ascgpu.train", *sweep, *settings, *places, **there).fails("Not every job")
     (error,) = (tmp_path / "out").glob("*/error.txt")
     assert "seed=1" in error.parent.name

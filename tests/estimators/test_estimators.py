@@ -144,10 +144,10 @@ def test_a_bad_setting_is_named(model, words):
         model.fit(*labelled())
 
 
-def test_without_scikit_learn_the_import_names_the_extra(monkeypatch):
+def test_without_scikit_learn_the_import_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
     monkeypatch.delitem(sys.modules, "ascgpu.estimators")
-    with pytest.raises(ImportError, match=r"ascgpu\[sklearn\]"):
+    with pytest.raises(ImportError, match="pip install scikit-learn"):
         import_module("ascgpu.estimators")
 
 
