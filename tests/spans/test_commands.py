@@ -8,7 +8,7 @@ import pytest
 import soundfile
 
 import ascgpu
-from ascgpu.data.layouts import Dcase, Folder, Spans
+from ascgpu.data.layouts import Dcase, Folder
 from ascgpu.report import media
 from tests.helpers import command, read_csv, save
 from tests.report.test_page import Page
@@ -34,9 +34,7 @@ def test_events_read_back_as_training_labels(field_run, week, tmp_path, format):
     save(root / "20240501_235954.flac", field([]), RATE)  # beside a WAV of the same name
     command("predict", model, root, "--events", "--format", format, "--output", out).ok()
     corpus = (
-        ascgpu.read(out / "events.csv")
-        if format == "csv"
-        else Spans(path=root, label_folder=out).read(None)
+        ascgpu.read(out / "events.csv") if format == "csv" else ascgpu.read(root, label_folder=out)
     )
     expected = [
         (file.path.name, event.start, event.end, event.label)
