@@ -12,6 +12,7 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from ascgpu.audio import audiomoth, chunks, mending, ogg, wav
+from ascgpu.audio.blocks import BlockReader
 from ascgpu.audio.byte_range import ByteRange
 from ascgpu.audio.formats import SampleFormat
 from ascgpu.audio.stream import Block, Stream, no_samples, undecodable
@@ -140,8 +141,7 @@ class Decoder:
             declared_frames or content.size * _TYPICAL_FRAMES_A_BYTE,
             content.size * _MOST_FRAMES_A_BYTE,
         )
-        self._pieces = _conformed(first, self._blocks)
-        self._pending = first.samples[:0]
+        self._reader = BlockReader(_conformed(first, self._blocks))
 
     def _all_blocks(self, content: ByteRange, path: str) -> Generator[Block, None, None]:
         with closing(_streams(content, path)) as streams:
@@ -156,15 +156,7 @@ class Decoder:
                 self.is_broken |= stream.is_broken and (claim is None or not held_seconds)
 
     def take(self, frames: int) -> Iterator[np.ndarray]:
-        """The next `frames` frames, or all that are left, as pieces of float32 [n, channels]."""
-        while frames > 0:
-            if not len(self._pending):
-                if (piece := next(self._pieces, None)) is None:
-                    return
-                self._pending = piece
-            piece, self._pending = self._pending[:frames], self._pending[frames:]
-            frames -= len(piece)
-            yield piece
+        return self._reader.take(frames)
 
     def close(self) -> None:
         self._blocks.close()

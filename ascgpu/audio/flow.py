@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ascgpu.audio.arrays import Opened, Samples
+from ascgpu.audio.blocks import BlockReader
 from ascgpu.audio.formats import SampleFormat, to_floats
 from ascgpu.audio.source import Source
 from ascgpu.core.errors import UserError
@@ -21,25 +22,15 @@ class Flow:
     is_plain, expected_frames = False, 0
 
     def __init__(self, blocks: Iterator[np.ndarray], rate: int, channels: int) -> None:
-        self._blocks, self._rest = blocks, np.empty((0, channels), np.float32)
+        self._reader = BlockReader(blocks)
         self.format = SampleFormat(rate, channels, "float32")
 
-    def _take(self, frames: int) -> Iterator[np.ndarray]:
-        while frames:
-            if not len(self._rest):
-                if (block := next(self._blocks, None)) is None:
-                    return
-                self._rest = block
-            taken, self._rest = self._rest[:frames], self._rest[frames:]
-            frames -= len(taken)
-            yield taken
-
     def skip(self, frames: int) -> int:
-        return sum(map(len, self._take(frames)))
+        return sum(map(len, self._reader.take(frames)))
 
     def read_into(self, raw: np.ndarray) -> int:
         samples, filled = raw.view("<f4"), 0
-        for block in self._take(len(raw)):
+        for block in self._reader.take(len(raw)):
             samples[filled : (filled := filled + len(block))] = block
         return filled
 
