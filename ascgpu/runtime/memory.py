@@ -3,6 +3,7 @@
 import math
 import os
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,6 +19,8 @@ from ascgpu.core.files import require_space
 # A run holds at most three large arrays: the features, a fold's scaled copy, and a part of it.
 LARGE_ARRAYS = 3
 _SMALL = 1 << 16  # bytes that are not worth a file
+_RECYCLED = 1 << 23  # values. The C library reuses smaller blocks by itself
+_HEADROOM = 1.4  # for a final fit after its folds. Pages cost nothing until they are written
 
 
 @dataclass(frozen=True)
@@ -34,16 +37,41 @@ class Budget:
         return size * LARGE_ARRAYS <= limit
 
 
+class _Blocks:
+    """Large blocks of host memory, each lent again once its array has gone.
+
+    Every fold wants arrays like the last one's, and fresh pages cost more than filling them does.
+    """
+
+    def __init__(self) -> None:
+        self._loans: list[tuple[np.ndarray, weakref.ref[np.ndarray]]] = []
+
+    def lend(self, size: int) -> np.ndarray:
+        """Float32 [size]. Idle blocks make way for a new one, so they never raise the peak."""
+        idle = sorted((block for block, array in self._loans if array() is None), key=len)
+        if suitable := [block for block in idle if size <= len(block) <= 2 * size]:
+            block, released = suitable[0], suitable[:1]
+        else:
+            block = np.empty(int(_HEADROOM * size), np.float32)
+            released = idle[: 1 + np.cumsum([*map(len, idle)]).searchsorted(len(block))]
+        self._loans = [loan for loan in self._loans if not any(loan[0] is b for b in released)]
+        array = block[:size]
+        self._loans.append((block, weakref.ref(array)))
+        return array
+
+
 _budget = ContextVar("budget", default=Budget())  # noqa: B039 (it is frozen)
+_blocks: ContextVar[_Blocks] = ContextVar("blocks")
 
 
 @contextmanager
 def limited_to(budget: Budget) -> Iterator[None]:
-    token = _budget.set(budget)
+    budget_token, blocks_token = _budget.set(budget), _blocks.set(_Blocks())
     try:
         yield
     finally:
-        _budget.reset(token)
+        _budget.reset(budget_token)
+        _blocks.reset(blocks_token)
 
 
 def fits(size: int, device: torch.device) -> bool:
@@ -61,7 +89,9 @@ def allocate(shape: tuple[int, ...], device: torch.device, share: float = 1) -> 
     if size <= _SMALL or (device.type != "cpu" and fits(together, device)):
         return torch.empty(shape, dtype=torch.float32, device=device)
     if fits(together, torch.device("cpu")):
-        return torch.from_numpy(np.empty(shape, np.float32))  # NumPy asks for huge pages
+        count, blocks = math.prod(shape), _blocks.get(None)
+        array = blocks.lend(count) if blocks and count >= _RECYCLED else np.empty(count, np.float32)
+        return torch.from_numpy(array).view(shape)  # NumPy asks for huge pages
     folder = _budget.get().spill_dir or Path(tempfile.gettempdir())
     require_space(folder, size)
     with tempfile.TemporaryFile(dir=folder) as file:

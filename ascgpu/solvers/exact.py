@@ -34,13 +34,16 @@ def statistics(
     totals = means.new_zeros(len(frames), means.shape[1], 2 * width + 2)
     for lanes in in_lanes(frames, counts, _ROWS, lambda size: 4 * size * width, means.device):
         used = slice(None), slice(lanes.size)
-        deviations = lanes.frames[:, None] - lanes.pick(means)[used][:, :, None]
-        squares = deviations.square()
-        logs = log_densities(squares, lanes.pick(weights)[used], lanes.pick(variances)[used])
-        shares = lanes.masked_(logs.softmax(1), 0)[:, :, None]  # [L, K, 1, R]
-        mass = shares.sum(3)
-        likelihood = torch.zeros_like(mass)
-        likelihood[:, 0] = lanes.masked_(logs.logsumexp(1, keepdim=True), 0).sum(2) / LN2
-        sums = [(shares @ powers)[:, :, 0] for powers in (deviations, squares)]
-        lanes.add_to(totals[used], torch.cat([*sums, mass, likelihood], 2))
+        sums = means.new_zeros(len(lanes), lanes.size, 2 * width + 2)
+        mixtures = (lanes.pick(part[used]) for part in (weights, means, variances))
+        by_lane = *mixtures, lanes.real(sums.dtype), sums
+        for x, weight, mean, variance, real, out in lanes.batches(*by_lane):
+            deviations = x[:, None] - mean[:, :, None]
+            squares = deviations.square()
+            logs = log_densities(squares, weight, variance)
+            shares = (logs.softmax(1) * real)[:, :, None]  # [B, K, 1, R]
+            moments = [(shares @ powers)[:, :, 0] for powers in (deviations, squares)]
+            out[..., :-1] = torch.cat([*moments, shares.sum(3)], 2)
+            out[:, 0, -1] = (logs.logsumexp(1) * real[:, 0]).sum(1) / LN2
+        lanes.add_to(totals[used], sums)
     return totals

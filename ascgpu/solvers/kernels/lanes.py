@@ -7,6 +7,7 @@ depends on its own length alone, and so neither its neighbours nor the threads c
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from ascgpu.parallel import cores
 
 TALLEST = 1024  # rows of a lane
 _ROW_STEP = 64  # heights are multiples of this, so that few shapes occur
-_VALUES_A_CORE = 3 << 19  # in a batch: it stays in cache, and Python's share of the time is small
+_VALUES_A_CORE = 3 << 18  # in a batch: it stays in cache, and Python's share of the time is small
 _MOST_CPU_VALUES = 1 << 23  # the system hands larger blocks out afresh, page by page
 _GPU_VALUES = 1 << 26
 
@@ -41,24 +42,65 @@ class Scratch:
 
 @dataclass(frozen=True)
 class Lanes:
-    """L lanes of R rows. A short lane is filled up with copies of its last frame."""
+    """L lanes of R rows, to be worked on in batches. A short lane repeats its last frame.
+
+    Whatever is small is done once for all L, because each call between two batches costs several
+    times its usual price: the batch has pushed the interpreter out of the cache.
+    """
 
     size: int  # what its sequences have in common, such as their count of components
+    height: int  # R
+    step: int  # lanes in a batch
     sequences: np.ndarray  # [L] whose piece each lane is
     index: Tensor  # [L] the same, on the device
-    frames: Tensor  # [L, R, D] on the device. Read only: it may be a view of the data
-    lengths: np.ndarray  # [L] real rows
-    padding: Tensor | None  # [L, 1, R] bool, or None if every row is real
+    pieces: Frames  # each lane's real rows
+    scratch: Scratch  # where the frames are
+
+    def __len__(self) -> int:
+        return len(self.sequences)
+
+    def real(self, dtype: torch.dtype) -> Tensor:
+        """[L, 1, R]: 1 for a real row, and 0 for a repeat."""
+        lengths = torch.as_tensor(self.pieces.lengths[:, None, None]).to(self.index.device, dtype)
+        rows = torch.arange(self.height, dtype=dtype, device=lengths.device)
+        return (lengths - rows).clamp_(0, 1)
+
+    @cached_property
+    def _rows(self) -> tuple[Tensor, ...]:
+        """For each batch, its frames' rows [B · R]."""
+        starts, device = self.pieces.starts, self.pieces.values.device
+        ends = np.stack([starts, starts + self.pieces.lengths - 1])[:, :, None]
+        first, last = torch.as_tensor(ends, device=device)
+        rows = (first + torch.arange(self.height, device=device)).clamp_(max=last)
+        return rows.view(-1).split(self.step * self.height)
+
+    def _frames(self) -> Iterator[Tensor]:
+        values, starts, width = self.pieces.values, self.pieces.starts, self.pieces.width
+        firsts = np.arange(0, len(self), self.step)
+        # Rows that lie in order are read in place.
+        shifts = starts - self.height * np.arange(len(self))
+        is_odd = (shifts != shifts[firsts].repeat(self.step)[: len(self)]) | (
+            self.pieces.lengths < self.height
+        )
+        counts = np.diff(firsts, append=len(self))
+        facts = starts[firsts], counts, np.logical_or.reduceat(is_odd, firsts)
+        for number, (start, count, is_scattered) in enumerate(np.stack(facts, 1).tolist()):
+            if is_scattered:
+                gathered = self.scratch("frames", count * self.height, width)
+                rows = torch.index_select(values, 0, self._rows[number], out=gathered)
+            else:
+                rows = values[start : start + count * self.height]
+            yield rows.view(count, self.height, width).to(self.index.device)
+
+    def batches(self, *by_lane: Tensor) -> Iterator[tuple[Tensor, ...]]:
+        """Each batch's frames [B, R, D], which are read only, and its part of each [L, ...]."""
+        return zip(self._frames(), *(values.split(self.step) for values in by_lane), strict=True)
 
     def pick(self, parameters: Tensor) -> Tensor:
         """Each lane's row [L, ...] of its sequence's [N, ...], or of a shared [1, ...]."""
         if len(parameters) == 1:
-            return parameters.expand(len(self.sequences), *parameters.shape[1:])
+            return parameters.expand(len(self), *parameters.shape[1:])
         return parameters.index_select(0, self.index)
-
-    def masked_(self, values: Tensor, fill: float) -> Tensor:
-        """Overwrite the padding of [L, any, R]."""
-        return values if self.padding is None else values.masked_fill_(self.padding, fill)
 
     def add_to(self, totals: Tensor, sums: Tensor) -> None:
         """Add each lane's [L, ...] to its sequence's [N, ...], in the order of the lanes."""
@@ -75,22 +117,6 @@ def _lanes_a_batch(values_a_lane: int, device: torch.device) -> int:
     return threads * max(1, min(_VALUES_A_CORE, _MOST_CPU_VALUES // threads) // values_a_lane)
 
 
-def _load(
-    pieces: Frames, height: int, scratch: Scratch, device: torch.device
-) -> tuple[Tensor, Tensor | None]:
-    """The pieces as [L, height, D], and their padding."""
-    starts, lengths, values = pieces.starts, pieces.lengths, pieces.values
-    full = lengths.min() == height
-    if full and (starts[1:] - starts[:-1] == height).all():
-        return values[starts[0] : starts[-1] + height].unflatten(0, (-1, height)).to(device), None
-    rows, last = np.arange(height), lengths[:, None] - 1
-    index = torch.as_tensor(starts[:, None] + np.minimum(rows, last), device=values.device)
-    gathered = scratch("frames", index.numel(), pieces.width)
-    torch.index_select(values, 0, index.view(-1), out=gathered)
-    frames = gathered.view(*index.shape, -1).to(device)
-    return frames, None if full else torch.as_tensor((rows > last)[:, None], device=device)
-
-
 def in_lanes(
     frames: Frames,
     sizes: np.ndarray,
@@ -98,9 +124,9 @@ def in_lanes(
     values_a_row: Callable[[int], int],
     device: torch.device,
 ) -> Iterator[Lanes]:
-    """Batches that cover every sequence with a positive entry in `sizes` [N].
+    """Lanes that cover every sequence with a positive entry in `sizes` [N].
 
-    Only sequences of one size share a batch. `values_a_row(size)` is what the work on it holds.
+    Only sequences of one size share them. `values_a_row(size)` is what the work on it holds.
     """
     counts = np.maximum(1, -(-frames.lengths // most_rows))
     heights = -(-frames.lengths // (counts * _ROW_STEP)) * _ROW_STEP
@@ -111,9 +137,10 @@ def in_lanes(
         members = np.flatnonzero(shapes == shape)
         owners, pieces = frames.select(members).chunks(height)
         step = _lanes_a_batch(height * values_a_row(size), device)
-        for first in range(0, len(owners), step):
-            batch = np.arange(first, min(first + step, len(owners)))
-            sequences, some = members[owners[batch]], pieces.select(batch)
-            rows, padding = _load(some, height, scratch, device)
+        # Lower lanes come in fewer batches at a time, so that their results take as much memory.
+        together = step * (height // _ROW_STEP if device.type == "cpu" else 1)
+        for first in range(0, len(owners), together):
+            some = np.arange(first, min(first + together, len(owners)))
+            sequences = members[owners[some]]
             index = torch.as_tensor(sequences, device=device)
-            yield Lanes(size, sequences, index, rows, some.lengths, padding)
+            yield Lanes(size, height, step, sequences, index, pieces.select(some), scratch)

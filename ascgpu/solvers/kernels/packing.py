@@ -1,13 +1,61 @@
 """Nearest centres in many solutions at once, for the torch pass of k-means."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ascgpu.solvers.kernels.lanes import Lanes, Scratch
+
+
+@dataclass(frozen=True)
+class Solutions:
+    """Which of the C rows of a batch's B lanes belong to which of S solutions."""
+
+    count: int  # S
+    rows: Tensor | None  # [B · S · K] each solution's rows; None if they lie in that order already
+    owners: Tensor  # [B · C] each row's solution
+    ceilings: Tensor | None  # [B, 1, R]: inf for a real frame, and -inf for a repeat
+    assignments: int  # real frames times their live solutions
+    scratch: Scratch
+
+    def _select(self, values: Tensor, rows: Tensor) -> Tensor:
+        """Rows of [B, any, R], until the next call."""
+        count, _, length = values.shape
+        chosen = self.scratch("rows", len(rows), length)
+        torch.index_select(values.view(-1, length), 0, rows, out=chosen)
+        return chosen.view(count, -1, length)
+
+    def for_each_centre(self, values: Tensor) -> Tensor:
+        """The solutions' [B, S, R] for their centres: [B, C, R], until the next call."""
+        return self._select(values, self.owners)
+
+    def _mark_minima_(self, costs: Tensor) -> Tensor:
+        """Overwrite [B, C, R] with 1 at each solution's minima, and return those: [B, S, R]."""
+        by_solution = costs if self.rows is None else self._select(costs, self.rows)
+        least = by_solution.unflatten(1, (self.count, -1)).amin(2)
+        if self.ceilings is not None:
+            least.clamp_(max=self.ceilings)
+        torch.eq(costs, least if self.count == 1 else self.for_each_centre(least), out=costs)
+        return least
+
+    def assign_(self, costs: Tensor, sizes: Tensor) -> Tensor:
+        """Overwrite [B, C, R] with 1 at each solution's first minimum, and with 0 elsewhere.
+
+        Fills `sizes` [B, C] with its sums, and returns the minima [B, S, R], which are -inf for a
+        repeat. It is several times as fast as `argmin`, which is not vectorised on a CPU.
+        """
+        least = self._mark_minima_(costs)
+        if torch.sum(costs, 2, out=sizes).sum(dtype=torch.float64).item() > self.assignments:
+            ranks = torch.arange(-costs.shape[1], 0, device=costs.device)  # to break the ties
+            self._mark_minima_(costs.mul_(ranks[:, None]))
+            torch.sum(costs, 2, out=sizes)
+        return least
 
 
 class Packing:
@@ -38,42 +86,26 @@ class Packing:
         last = lengths.cumsum(1) - 1
         return np.minimum(last + 1 - lengths + np.arange(self._size), last)
 
-    def _select(self, values: Tensor, rows: np.ndarray) -> Tensor:
-        """Of each lane of [L, C, R], its `rows` [L, ...]: [L, rows, R], until the next call."""
-        count, size, length = values.shape
-        places = rows.reshape(count, -1) + np.arange(0, count * size, size)[:, None]
-        index = torch.as_tensor(places.ravel(), device=values.device)
-        chosen = self._scratch("rows", len(index), length)
-        torch.index_select(values.view(-1, length), 0, index, out=chosen)
-        return chosen.view(count, -1, length)
+    def batches(self, lanes: Lanes) -> Iterator[Solutions]:
+        """For each batch of the lanes."""
+        problems, lengths, step = lanes.sequences, lanes.pieces.lengths, lanes.step
+        count, size = int(self._solutions[problems].max()), self._lengths[problems].max()
+        places = (np.arange(len(lanes)) % step)[:, None]
 
-    def for_each_centre(self, lanes: Lanes, values: Tensor) -> Tensor:
-        """The solutions' [L, S, R] for their centres: [L, C, R], until the next call."""
-        return self._select(values, self._solution_of[lanes.sequences, : lanes.size])
+        def by_batch(table: np.ndarray, rows_a_lane: int) -> tuple[Tensor, ...]:
+            rows = table.reshape(len(lanes), -1) + places * rows_a_lane
+            on_device = torch.as_tensor(rows.ravel(), device=lanes.index.device)
+            return on_device.split(step * rows.shape[1])
 
-    def _mark_minima_(self, lanes: Lanes, costs: Tensor) -> Tensor:
-        """Overwrite [L, C, R] with 1 at each solution's minima, and return those: [L, S, R]."""
-        solutions, size = (
-            self._solutions[lanes.sequences].max(),
-            self._lengths[lanes.sequences].max(),
-        )
-        by_solution = costs
-        if solutions * size != lanes.size:
-            by_solution = self._select(costs, self._rows_of[lanes.sequences, :solutions, :size])
-        least = lanes.masked_(by_solution.view(len(costs), solutions, size, -1).amin(2), -math.inf)
-        torch.eq(costs, least if solutions == 1 else self.for_each_centre(lanes, least), out=costs)
-        return least
-
-    def assign_(self, lanes: Lanes, costs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Overwrite [L, C, R] with 1 at each solution's first minimum, and with 0 elsewhere.
-
-        Returns that, its sums [L, C], and the minima [L, S, R], which are -inf for padding. It is
-        several times as fast as `argmin`, which is not vectorised on a CPU.
-        """
-        least = self._mark_minima_(lanes, costs)
-        sizes = costs.sum(2)
-        if sizes.sum(dtype=torch.float64).item() > lanes.lengths @ self._solutions[lanes.sequences]:
-            ranks = torch.arange(-lanes.size, 0, device=costs.device)[:, None]  # to break the ties
-            self._mark_minima_(lanes, costs.mul_(ranks))
-            sizes = costs.sum(2)
-        return costs, sizes, least
+        owners = by_batch(self._solution_of[problems, : lanes.size], count)
+        is_in_order = count * size == lanes.size
+        rows = () if is_in_order else by_batch(self._rows_of[problems, :count, :size], lanes.size)
+        ceilings: tuple[Tensor, ...] = ()
+        if lengths.min() < lanes.height:
+            ceilings = lanes.real(self._scratch.dtype).sub_(0.5).mul_(math.inf).split(step)
+        firsts = np.arange(0, len(lanes), step)
+        assignments = np.add.reduceat(lengths * self._solutions[problems], firsts).tolist()
+        for its_owners, total, its_rows, its_ceilings in zip_longest(
+            owners, assignments, rows, ceilings
+        ):
+            yield Solutions(count, its_rows, its_owners, its_ceilings, total, self._scratch)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ascgpu.core.frames import Frames
 from ascgpu.solvers.densities import LN2, STARVED, EmState, linear_form
-from ascgpu.solvers.kernels.lanes import TALLEST, Lanes, Scratch, in_lanes
+from ascgpu.solvers.kernels.lanes import TALLEST, Scratch, in_lanes
 from ascgpu.solvers.kernels.packing import Packing
 from ascgpu.solvers.linear import batched_inner, exp2_
 
@@ -18,29 +18,28 @@ _KMEANS_ROWS = TALLEST // 2  # restarts run on small samples, which should still
 _SCORED_TOGETHER = 256  # components
 
 
-def _with_squares(lanes: Lanes, shift: Tensor, scratch: Scratch) -> Tensor:
-    """[z, z²] for z = x - shift: [L, R, 2D]."""
-    count, rows, width = lanes.frames.shape
+def _with_squares(frames: Tensor, shift: Tensor, scratch: Scratch) -> Tensor:
+    """[z, z²] for z = x - shift: [B, R, D] gives [B, R, 2D]."""
+    count, rows, width = frames.shape
     expanded = scratch("expanded", count, rows, 2 * width)
-    centred = torch.sub(lanes.frames, shift, out=expanded[..., :width])
-    torch.mul(centred, centred, out=expanded[..., width:])
+    centred, squares = expanded.chunk(2, 2)
+    torch.mul(torch.sub(frames, shift, out=centred), centred, out=squares)
     return expanded
 
 
 def _affine(slopes: Tensor, offsets: Tensor, points: Tensor, scratch: Scratch) -> Tensor:
-    """[L, K, D] slopes and [L, K, 1] offsets at [L, R, D] points: [L, K, R]."""
+    """[B, K, D] slopes and [B, K, 1] offsets at [B, R, D] points: [B, K, R]."""
     out = scratch("affine", *slopes.shape[:2], points.shape[1])
     return batched_inner(slopes, points, out).add_(offsets)
 
 
-def _exponentiate_(logs: Tensor) -> tuple[Tensor, Tensor]:
-    """Turn log2 densities [L, K, R] into densities relative to the largest of their K.
+def _exponentiate_(logs: Tensor, largest: Tensor, sums: Tensor) -> None:
+    """Turn log2 densities [B, K, R] into densities relative to the largest of their K.
 
-    Returns their sums, and log2 of the sums of the true densities: [L, 1, R] each.
+    Fills `largest`, and the `sums` of those densities: [B, 1, R] each.
     """
-    largest = logs.amax(1, keepdim=True)
-    sums = exp2_(logs.sub_(largest)).sum(1, keepdim=True)
-    return sums, largest.add_(sums.log2())
+    torch.amax(logs, 1, keepdim=True, out=largest)
+    torch.sum(exp2_(logs.sub_(largest)), 1, keepdim=True, out=sums)
 
 
 def gmm_statistics(
@@ -65,15 +64,20 @@ def gmm_statistics(
     scratch = Scratch(linear.dtype, linear.device)
     for lanes in in_lanes(frames, sizes, TALLEST, lambda size: columns + size, linear.device):
         used = slice(None), slice(lanes.size)
-        expanded = _with_squares(lanes, lanes.pick(shift), scratch)
-        shares = _affine(lanes.pick(linear)[used], lanes.pick(bias)[used], expanded, scratch)
-        norms, likelihoods = _exponentiate_(shares)
-        shares.mul_(lanes.masked_(norms.reciprocal_(), 0))  # responsibilities [L, K, R]
-        mass = shares.sum(2, keepdim=True)
-        likelihood = torch.zeros_like(mass)
-        likelihood[:, 0] = lanes.masked_(likelihoods, 0).sum(2)
-        sums = torch.cat([batched_inner(shares, expanded.mT), mass, likelihood], 2)
-        lanes.add_to(totals[used], sums)
+        sums = scratch("sums", len(lanes), lanes.size, columns)
+        mass, likelihood = linear.new_zeros(2, len(lanes), lanes.size, 1)
+        largest, norms = scratch("norms", 2, len(lanes), 1, lanes.height)
+        form = map(lanes.pick, (shift, linear[used], bias[used]))
+        by_lane = *form, (real := lanes.real(linear.dtype)), largest, norms, mass, sums
+        for x, origin, slopes, offsets, is_real, peak, norm, *outs in lanes.batches(*by_lane):
+            expanded = _with_squares(x, origin, scratch)
+            shares = _affine(slopes, offsets, expanded, scratch)
+            _exponentiate_(shares, peak, norm)
+            shares.mul_(is_real / norm)  # responsibilities [B, K, R]
+            torch.sum(shares, 2, keepdim=True, out=outs[0])
+            batched_inner(shares, expanded.mT, outs[1])
+        likelihood[:, 0] = norms.log2_().add_(largest).mul_(real).sum(2)
+        lanes.add_to(totals[used], torch.cat([sums, mass, likelihood], 2))
     return totals
 
 
@@ -109,13 +113,16 @@ def gmm_scores(frames: Frames, shift: Tensor, linear: Tensor, bias: Tensor) -> T
     totals = linear.new_zeros(len(frames), mixtures, dtype=torch.float64)
     every, scratch = np.ones(len(frames), np.int64), Scratch(linear.dtype, linear.device)
     for lanes in in_lanes(frames, every, TALLEST, lambda _: columns + step * size, linear.device):
-        expanded = _with_squares(lanes, shift, scratch)
-        count, rows, _ = expanded.shape
-        by_block = []
-        for slopes, offsets in blocks:
-            logs = _affine(lanes.pick(slopes), offsets, expanded, scratch).view(-1, size, rows)
-            by_block.append(lanes.masked_(_exponentiate_(logs)[1].view(count, -1, rows), 0).sum(2))
-        lanes.add_to(totals, torch.cat(by_block, 1))
+        sums = linear.new_empty(len(lanes), mixtures)
+        for x, real, out in lanes.batches(lanes.real(linear.dtype), sums):
+            expanded = _with_squares(x, shift, scratch)
+            for (slopes, offsets), some in zip(blocks, out.split(step, 1), strict=True):
+                logs = _affine(slopes.expand(len(x), -1, -1), offsets, expanded, scratch)
+                largest, norms = scratch("norms", 2, some.numel(), 1, lanes.height)
+                _exponentiate_(logs.view(-1, size, lanes.height), largest, norms)
+                by_frame = norms.log2_().add_(largest).view(*some.shape, -1)
+                some.copy_(by_frame.mul_(real).sum(2))
+        lanes.add_to(totals, sums)
     return totals
 
 
@@ -139,19 +146,23 @@ def kmeans_step(
         frames, packing.counts, _KMEANS_ROWS, lambda size: width + 2 * size, live.device
     ):
         used = slice(None), slice(lanes.size)
-        centred = scratch("centred", *lanes.frames.shape)
-        torch.sub(lanes.frames, lanes.pick(shift), out=centred)
-        costs = _affine(lanes.pick(doubled)[used], lanes.pick(norms)[used], centred, scratch)
-        members, sizes, least = packing.assign_(lanes, costs)  # costs are distance² - |x|²
-        if measure:
+        sums = scratch("sums", len(lanes), lanes.size, 2 if measure else width)
+        sizes = scratch("sizes", len(lanes), lanes.size)
+        form = map(lanes.pick, (shift, doubled[used], norms[used]))
+        batches = lanes.batches(*form, sums, sizes)
+        for (x, origin, slopes, offsets, out, size), solutions in zip(
+            batches, packing.batches(lanes), strict=True
+        ):
+            centred = torch.sub(x, origin, out=scratch("centred", *x.shape))
+            members = _affine(slopes, offsets, centred, scratch)  # distance² - |x|², until assigned
+            least = solutions.assign_(members, size)
+            if not measure:
+                batched_inner(members, centred.mT, out)
+                continue
             squared = least.add_(centred.square_().sum(2)[:, None]).clamp_(min=0)
-            sums = [
-                packing.for_each_centre(lanes, distances).mul_(members).sum(2, keepdim=True)
-                for distances in (squared, squared.sqrt())
-            ]
-        else:
-            sums = [batched_inner(members, centred.mT)]
-        lanes.add_to(totals[used], torch.cat([*sums, sizes[:, :, None]], 2))
+            for column, distances in enumerate([squared, squared.sqrt()]):
+                out[..., column] = solutions.for_each_centre(distances).mul_(members).sum(2)
+        lanes.add_to(totals[used], torch.cat([sums, sizes[:, :, None]], 2))
     unpacked = totals.new_zeros(*live.shape, totals.shape[2])
     unpacked.flatten(0, 2).index_copy_(0, slots, totals.flatten(0, 1))
     return unpacked
