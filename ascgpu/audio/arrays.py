@@ -1,7 +1,6 @@
 """Arrays in memory and `.npy` files, read through the same calls as a `Recording`."""
 
 import io
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -73,8 +72,7 @@ class ArrayRecording:
 
     def read_into(self, raw: np.ndarray) -> int:
         first, frames = self._position, self.skip(len(raw))
-        with np.errstate(over="ignore"):  # what overflows is then named as not finite
-            self._fill(raw.view("<f4")[:frames], first)
+        self._fill(raw.view("<f4")[:frames], first)
         return frames
 
     def content_digest(self) -> None:
@@ -110,38 +108,46 @@ def _npy_layout(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     return parse(file)
 
 
+def _no_array(source: Source) -> BadFile:
+    return BadFile(f"is truncated or not a .npy array, which data.input={source.input} expects")
+
+
+def _convert(values: np.ndarray, stored: np.ndarray) -> None:
+    with np.errstate(over="ignore"):  # what overflows is then named as not finite
+        values[:] = stored
+
+
 class _Npy(ArrayRecording):
     def __init__(self, file: io.FileIO, source: Source) -> None:
         if not (start := file.read(_NPY_HEADER_BYTES)):
             raise BadFile("is empty (0 bytes)")
         self._file, self._offset = file, 10 + int.from_bytes(start[8:10], "little")
         self._offset += 2 * (start[6:7] != b"\1")  # later versions give the length in four bytes
-        cut = BadFile(f"is truncated or not a .npy array, which data.input={source.input} expects")
         try:
             header = (start + file.read(max(0, self._offset - len(start))))[: self._offset]
             shape, self._by_column, self._dtype = _npy_layout(header)
         except (ValueError, TypeError, EOFError, SyntaxError, TokenError) as error:
-            raise cut from error
+            raise _no_array(source) from error
         if len(shape) == 1 and source.input == "features":
             shape = 1, *shape
         if len(shape) != 2 or self._dtype.kind not in "fiu" or not shape[1]:
             raise BadFile(f"holds {self._dtype} {shape}; expected numbers as (frames, values)")
         if file.seek(0, io.SEEK_END) < self._offset + shape[0] * shape[1] * self._dtype.itemsize:
-            raise cut
+            raise _no_array(source)
         super().__init__(shape, source.rate)
 
     def _fill(self, values: np.ndarray, first: int) -> None:
         if self._by_column:
             shape = self.expected_frames, values.shape[1]
             mapped = np.memmap(self._file, self._dtype, "r", self._offset, shape, "F")
-            values[:] = mapped[first : first + len(values)]
+            _convert(values, mapped[first : first + len(values)])
             return
         stored = values if self._dtype == values.dtype else np.empty(values.shape, self._dtype)
         self._file.seek(self._offset + first * values.shape[1] * self._dtype.itemsize)
         if stored.size and self._file.readinto(stored.data) < stored.nbytes:
             raise BadFile("is truncated: it became shorter while it was read")
         if stored is not values:
-            values[:] = stored
+            _convert(values, stored)
 
     def __exit__(self, *_: object) -> None:
         self._file.close()
@@ -149,10 +155,12 @@ class _Npy(ArrayRecording):
 
 def _open_npy(path: Path, source: Source) -> _Npy:
     try:
-        with ExitStack() as opened:
-            recording = _Npy(opened.enter_context(io.FileIO(path)), source)
-            opened.pop_all()  # the recording closes it
-            return recording
+        file = io.FileIO(path)
+        try:
+            return _Npy(file, source)  # which closes it
+        except BaseException:
+            file.close()
+            raise
     except FileNotFoundError as error:
         raise BadFile("is missing") from error
     except OSError as error:

@@ -21,7 +21,6 @@ from ascgpu.audio.formats import SampleFormat, to_floats
 from ascgpu.audio.source import SHORTEST, Source
 from ascgpu.core.errors import BadFile
 
-_LOUDEST = 32.0  # 30 dB above full scale, which leaves room for 32-bit float recorders
 _MOST_READERS = 12
 _COMPRESSION = 8  # a guess at how much a file that is no WAV grows when it is decoded
 
@@ -95,21 +94,6 @@ class _Stopped(Exception):
     """Nobody waits for further batches."""
 
 
-def _require_sound_values(values: np.ndarray, kind: str) -> None:
-    """Of floats [frames, width]. Log-mels that are the log of zero in every band become silence."""
-    peak = max(values.max(), -values.min())
-    if not np.isfinite(peak) and kind == "logmel":
-        values[np.isneginf(values).all(1)] = 0
-        peak = np.abs(values).max()
-    if not np.isfinite(peak):
-        raise BadFile("holds values that are not finite (NaN or infinity)")
-    if kind == "audio" and peak > _LOUDEST:
-        raise BadFile(
-            f"has samples up to ±{peak:.0f}, where full scale is ±1; if they are 16-bit values "
-            "saved as floats, divide them by 32768"
-        )
-
-
 def _without_spans(raw: np.ndarray, stretch: Stretch, request: Request, rate: int) -> np.ndarray:
     kept, first = np.ones(len(raw), bool), round(stretch.start * rate)
     for span in request.skip:
@@ -119,14 +103,15 @@ def _without_spans(raw: np.ndarray, stretch: Stretch, request: Request, rate: in
 
 
 class _Reader(threading.Thread):
-    """Works through its share of the jobs. It fills one slot while its other is in use."""
+    """Works through its share of the jobs. It fills one slot while another is in use."""
 
     def __init__(self, requests: Sequence[Request], jobs: Sequence[range], reading: Reading):
         super().__init__(daemon=True)
         self._requests, self._jobs, self._reading = requests, jobs, reading
         self.filled: SimpleQueue[tuple[_Slot, bool] | BaseException] = SimpleQueue()
         self.free: SimpleQueue[_Slot | None] = SimpleQueue()
-        self.free.put(_Slot(reading))
+        if reading.threads > 1:  # on one core, taking turns is quicker and takes half the memory
+            self.free.put(_Slot(reading))
         self._slot, self.stopped = _Slot(reading), False
 
     def run(self) -> None:
@@ -166,7 +151,7 @@ class _Reader(threading.Thread):
             with open_origin(request.origin, reading.source) as recording:
                 whole = None
                 # A compressed file is known by its bytes, so a cached one need not be decoded.
-                is_uncut = reading.look_up and request.cutting == Whole()
+                is_uncut = reading.look_up and isinstance(request.cutting, Whole)
                 if is_uncut and (digest := recording.content_digest()):
                     whole = Piece(index)
                     if self._is_cached(whole, digest, request.skip):
@@ -219,8 +204,6 @@ class _Reader(threading.Thread):
             facts = format.rate, format.channels, format.encoding
             if self._is_cached(piece, xxhash.xxh3_128_digest(raw.data), *facts):
                 return
-        if format.encoding == "float32":
-            _require_sound_values(raw.view("<f4"), source.input)
         if steps:
             samples = _resampled(to_floats(raw, format), steps)
             format = SampleFormat(source.rate, format.channels, "float32")

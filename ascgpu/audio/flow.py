@@ -13,7 +13,7 @@ from ascgpu.audio.source import Source
 from ascgpu.core.errors import UserError
 
 _MOST_CHANNELS = 32  # a chunk with more columns has its channels first
-_BLOCK_FRAMES = 1 << 18  # resampled at a time, which does not change the result
+_BLOCK_FRAMES = 1 << 16  # resampled at a time, in the cache. It does not change the result
 
 
 class Flow:
@@ -59,8 +59,10 @@ class Flow:
 
 def resampling_steps(source: Source, rate: int) -> list[tuple[float, float]]:
     """From which rate to which. The detour by a lower rate takes the top of the spectrum off."""
+    if source.input != "audio" or (rate == source.rate and source.bandwidth == 1):
+        return []
     steps = pairwise([rate, source.bandwidth * source.rate, source.rate])
-    return [(old, new) for old, new in steps if old != new and source.input == "audio"]
+    return [(old, new) for old, new in steps if old != new]
 
 
 def at_rate_of(

@@ -24,6 +24,7 @@ _SAMPLE_BYTES = {"int16": 2, "int24": 3, "int32": 4, "float32": 4}
 _TYPES = {"int16": "<i2", "int32": "<i4", "float32": "<f4"}
 FULL_SCALE = {"int16": 2.0**15, "int24": 2.0**23, "int32": 2.0**31, "float32": 1.0}
 _FRAMES_IN_CACHE = 1 << 18
+_CHANNELS_IN_A_WORD = 255  # of 24 bits, whose sum fits in 32
 
 
 @dataclass(frozen=True)
@@ -39,17 +40,17 @@ class SampleFormat:
         return self.channels * _SAMPLE_BYTES[self.encoding]
 
 
-def _numbers(raw: np.ndarray, format: SampleFormat, channel: int) -> np.ndarray:
-    """One channel of contiguous uint8 [n, frame_bytes], as the numbers that are stored: [n]."""
+def _read_channel(numbers: np.ndarray, raw: np.ndarray, format: SampleFormat, channel: int) -> None:
+    """Fill [n] with the stored numbers of one channel of contiguous uint8 [n, frame_bytes]."""
     if format.encoding != "int24":
-        return raw.view(_TYPES[format.encoding])[:, channel]
-    numbers = np.empty(len(raw), np.int32)
+        numbers[:] = raw.view(_TYPES[format.encoding])[:, channel]
+        return
+    # Overlapping words hold each sample above the byte before it, which the very first lacks.
     numbers[0] = int.from_bytes(raw[0, 3 * channel :][:3].tobytes(), "little", signed=True) << 8
-    if len(raw) > 1:  # overlapping words hold each sample above the byte that comes before it
+    if len(raw) > 1:
         offset = format.frame_bytes + 3 * channel - 1
         numbers[1:] = np.ndarray(len(raw) - 1, "<i4", raw, offset, (format.frame_bytes,))
     numbers >>= 8
-    return numbers
 
 
 def mix_into(
@@ -61,13 +62,19 @@ def mix_into(
     """
     (first, gain), *others = [(channel, w) for channel, w in enumerate(weights) if w]
     scale = np.float32(gain / FULL_SCALE[format.encoding])
+    # Whole numbers are quicker to pick out, and add up exactly.
+    is_narrow = format.encoding in ("int16", "int24")
+    totals, terms = np.empty((2, min(len(raw), _FRAMES_IN_CACHE)), "i4" if is_narrow else "f4")
     for start in range(0, len(raw), _FRAMES_IN_CACHE):
-        block, total = raw[start : start + _FRAMES_IN_CACHE], out[start : start + _FRAMES_IN_CACHE]
-        total[:] = _numbers(block, format, first)
-        for channel, weight in others:
-            term = _numbers(block, format, channel).astype(np.float32)
+        block, mixed = raw[start : start + _FRAMES_IN_CACHE], out[start : start + _FRAMES_IN_CACHE]
+        total, term = totals[: len(block)], terms[: len(block)]
+        _read_channel(total, block, format, first)
+        for count, (channel, weight) in enumerate(others, 1):
+            if count == _CHANNELS_IN_A_WORD:
+                total = total.astype(np.float64)
+            _read_channel(term, block, format, channel)
             (np.add if weight == gain else np.subtract)(total, term, out=total)
-        total *= scale
+        np.multiply(total, scale, out=mixed, dtype=np.float32)
 
 
 def to_floats(raw: np.ndarray, format: SampleFormat) -> np.ndarray:
@@ -78,6 +85,9 @@ def to_floats(raw: np.ndarray, format: SampleFormat) -> np.ndarray:
     raw = np.ascontiguousarray(raw)
     if format.encoding == "float32":
         return raw.view("<f4")
+    if format.encoding != "int24":
+        scale = np.float32(1 / FULL_SCALE[format.encoding])
+        return np.multiply(raw.view(_TYPES[format.encoding]), scale, dtype=np.float32)
     samples, mono = np.empty((len(raw), format.channels), np.float32), replace(format, channels=1)
     mix_into(samples.reshape(-1), raw.reshape(-1, mono.frame_bytes), mono, [1])
     return samples

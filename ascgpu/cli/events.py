@@ -60,9 +60,8 @@ def _surveyed(finder: EventFinder, inputs: Inputs) -> Iterator[tuple[Path, Surve
 
     threads = torch.get_num_threads()
     on_cpu = finder.classifier.runtime.device == "cpu" or not torch.cuda.is_available()
-    workers = (
-        max(1, min(threads, _MOST_WORKERS, len(finder.groups([*inputs.names])))) if on_cpu else 1
-    )
+    workers = min(threads, _MOST_WORKERS) if on_cpu else 1
+    workers = max(1, min(workers, len(finder.groups([*inputs.names], workers))))
     torch.set_num_threads(threads // workers)
     gc.set_threshold(_YOUNG_OBJECTS)
     try:

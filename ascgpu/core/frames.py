@@ -110,9 +110,12 @@ class Frames:
 
     def contiguous(self) -> Frames:
         """The sequences end to end, with no other rows. They are copied only if they must be."""
-        ends = self.starts + self.lengths
-        if len(self) and np.array_equal(self.starts[1:], ends[:-1]):
-            return Frames.packed(self.values[int(self.starts[0]) : int(ends[-1])], self.lengths)
+        starts, ends = self.starts, self.starts + self.lengths
+        if len(starts) and (starts[1:] == ends[:-1]).all():
+            first, stop = int(starts[0]), int(ends[-1])
+            if stop - first == len(self.values):
+                return self
+            return Frames(self.values[first:stop], starts - first, self.lengths)
         return Frames.packed(self.gather(), self.lengths)
 
     def with_values(self, values: Tensor) -> Frames:
@@ -152,15 +155,18 @@ class Frames:
             yield members, dense
 
     @staticmethod
+    def joined(parts: Sequence[Frames]) -> Frames:
+        """The sequences of all parts, in turn."""
+        if len(parts) == 1:
+            return parts[0]
+        values = torch.cat([part.contiguous().values for part in parts])
+        return Frames.packed(values, np.concatenate([part.lengths for part in parts]))
+
+    @staticmethod
     def merged(parts: Sequence[tuple[np.ndarray, Frames]]) -> Frames:
         """The sequences of all parts, ordered by the places that each part gives for its own."""
-        if len(parts) == 1:
-            return parts[0][1]
-        joined = Frames.packed(
-            torch.cat([frames.contiguous().values for _, frames in parts]),
-            np.concatenate([frames.lengths for _, frames in parts]),
-        )
-        return joined.select(np.concatenate([places for places, _ in parts]).argsort())
+        places, frames = zip(*parts, strict=True)
+        return Frames.joined(frames).select(np.concatenate(places).argsort())
 
 
 FramesLike = Frames | Tensor | Sequence[Tensor]

@@ -21,11 +21,9 @@ def _unreadable(error: OSError) -> None:
     raise error
 
 
-def _walk(root: Path, kind: str) -> tuple[list[Path], list[Path], list[Path]]:
-    """Below `root`, less clutter: the recordings, the other files, and folders met again."""
-    suffixes = AUDIO_SUFFIXES if kind == "audio" else {".npy"}
-    recordings: list[Path] = []
-    others: list[Path] = []
+def _folders(root: Path) -> tuple[dict[Path, list[str]], list[Path]]:
+    """Below `root`, less clutter: each folder's file names, and folders that were met again."""
+    listed: dict[Path, list[str]] = {}
     repeats: list[Path] = []
     visited: set[Path] = set()
     top = root.resolve()
@@ -39,7 +37,16 @@ def _walk(root: Path, kind: str) -> tuple[list[Path], list[Path], list[Path]]:
             continue
         visited.add(real)
         subfolders[:] = sorted(name for name in subfolders if not is_clutter(name))
-        for path in map(Path(folder).joinpath, filterfalse(is_clutter, names)):
+        listed[Path(folder)] = [*filterfalse(is_clutter, names)]
+    return listed, repeats
+
+
+def _walk(root: Path, kind: str) -> tuple[list[Path], list[Path], list[Path]]:
+    """The recordings below `root`, the other files, and folders that were met again."""
+    suffixes = AUDIO_SUFFIXES if kind == "audio" else {".npy"}
+    (listed, repeats), recordings, others = _folders(root), list[Path](), list[Path]()
+    for folder, names in listed.items():
+        for path in map(folder.joinpath, names):
             (recordings if path.suffix.lower() in suffixes else others).append(path)
     return sorted(recordings, key=attrgetter("parts")), sorted(others), repeats
 
@@ -54,7 +61,9 @@ def find(root: Path, kind: str) -> list[Path]:
 
 
 def find_texts(root: Path) -> list[Path]:
-    return [p for p in _walk(root, "audio")[1] if p.suffix.lower() == ".txt" and p.is_file()]
+    listed = _folders(root)[0].items()
+    texts = (at / name for at, names in listed for name in names if name.lower().endswith(".txt"))
+    return sorted(filter(Path.is_file, texts))
 
 
 def _nothing_in(root: Path, kind: str) -> UserError:

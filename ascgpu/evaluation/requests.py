@@ -61,7 +61,7 @@ class Requests:
     def clip_of(self, piece: Piece) -> Clip:
         listed = self.listed[piece.request][piece.number]
         if piece.end is None:
-            return replace(listed, span=None)
+            return replace(listed, span=None) if listed.span else listed
         times = times_of(listed) if listed.span else (piece.start, piece.end)
         span = listed.span and replace(listed.span, labelled=times)
         name = span_name(listed.name, *times)

@@ -1,4 +1,8 @@
-"""All the inputs that a system wants from a batch of clips, with shared steps done once."""
+"""All the inputs that a system wants from clips, with shared steps done once.
+
+`analyse` takes a batch's bytes to frames. These are far smaller, so `summarise` takes those of
+many batches at once, and its many small operations are spread over more clips.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -16,6 +20,7 @@ from ascgpu.core.kinds import describe
 from ascgpu.features import overlap
 from ascgpu.features.augmentation import Copies, FieldLogMel
 from ascgpu.features.base import BandFeature, Feature, Input, Summary
+from ascgpu.features.checks import clear_unsound_
 from ascgpu.features.inputs import Duration, Tiles, tile_counts
 from ascgpu.features.levels import Levels
 from ascgpu.features.transforms import augmentation, pcm, silence
@@ -55,8 +60,10 @@ def _frames(
     for feature in features:
         if isinstance(feature, BandFeature):
             sharing[feature.channel, feature.framing].append(feature)
-        else:
-            frames[feature] = feature.compute_batch(signals[feature.channel], source.rate)
+        else:  # a plugin may change or return its samples, whose memory is used again
+            samples = signals[feature.channel]
+            samples = samples.with_values(samples.values.clone())
+            frames[feature] = feature.compute_batch(samples, source.rate)
     for (channel, framing), group in sharing.items():
         heads = [feature.to_bands for feature in group]
         projected = overlap.project(signals[channel], source.rate, framing, heads, shifts)
@@ -83,30 +90,47 @@ def _derived(inputs: Iterable[Input], frames: dict[Feature, Frames]) -> dict[Inp
     return {wanted: derive(wanted) for wanted in inputs}
 
 
-def _tiled(
+def _tile_frames(
     inputs: Sequence[Tiles], signals: dict[str, Frames], counts: np.ndarray, source: Source
 ) -> dict[Input, Frames]:
-    """Of inputs with one length of tile. `counts` [clips] says how many tiles each clip has."""
-    clips = next(iter(signals.values()))
-    wanted_size = max(1, int(np.ceil(inputs[0].seconds * source.rate)))
+    """A sequence for each tile, of inputs with one length of tile. A clip has `counts` of them."""
+    clips, seconds = next(iter(signals.values())), inputs[0].seconds
     owners, places = places_within(counts)
-    sizes = np.minimum(wanted_size, clips.lengths[owners])
+    sizes = np.minimum(max(1, int(np.ceil(seconds * source.rate))), clips.lengths[owners])
     shares = np.where(counts[owners] > 1, places / np.maximum(1, counts[owners] - 1), 0.5)
     starts = clips.starts[owners] + (shares * (clips.lengths[owners] - sizes)).astype(np.int64)
     tiles = {name: Frames(s.values, starts, sizes).contiguous() for name, s in signals.items()}
     frames = _frames(features_of(inputs), tiles, source)
-    derived, results = _derived([wanted.of for wanted in inputs], frames), dict[Input, Frames]()
+    return {Tiles(feature, seconds): values for feature, values in frames.items()}
+
+
+def _tiles_by_length(inputs: Iterable[Input]) -> dict[float, list[Tiles]]:
+    by_length = defaultdict(list)
     for wanted in inputs:
-        by_tile = derived[wanted.of].contiguous()
-        results[wanted] = Frames.packed(by_tile.values, np.bincount(owners, by_tile.lengths))
-    return results
+        if isinstance(wanted, Tiles):
+            by_length[wanted.seconds].append(wanted)
+    return by_length
 
 
 @dataclass(frozen=True)
 class Extracted:
-    usable: np.ndarray  # [M] clips of the batch
-    inputs: dict[Input, Frames]  # M sequences each, on the batch's device
-    failures: dict[int, BadFile]  # the other clips
+    """M clips, and what is wrong with others. Clips are known by places that the caller gives."""
+
+    places: np.ndarray  # [M]
+    seconds: np.ndarray  # [M, 2] as in `Duration`
+    inputs: dict[Input, Frames]  # on the device
+    failures: dict[int, BadFile]
+
+    @staticmethod
+    def joined(parts: Sequence["Extracted"]) -> "Extracted":
+        failures = {place: fault for part in parts for place, fault in part.failures.items()}
+        parts = [part for part in parts if len(part.places)] or parts[:1]
+        return Extracted(
+            np.concatenate([part.places for part in parts]),
+            np.concatenate([part.seconds for part in parts]),
+            {key: Frames.joined([part.inputs[key] for part in parts]) for key in parts[0].inputs},
+            failures,
+        )
 
 
 def _sound(
@@ -123,59 +147,81 @@ def _sound(
 
 
 @torch.no_grad()
-def extract(
+def analyse(
     inputs: Sequence[Input],
     clips: Frames,
+    places: np.ndarray,
     format: SampleFormat,
     source: Source,
     least: float | None,
     shifts: np.ndarray | None = None,
 ) -> Extracted:
-    """From clips' bytes [frames, frame_bytes], end to end, at the source's rate.
+    """The frames behind `inputs`, from clips' bytes [frames, frame_bytes] at the source's rate.
 
-    Digital silence is cut out, to no less than `least` seconds; with None it stays in.
-    `shifts` [clips] says where each starts within the one before it, if they overlap.
+    The clips lie end to end. Digital silence is cut out, to no less than `least` seconds; with
+    None it stays in. `shifts` [clips] says where each starts within the one before it, if it does.
     """
+    unsound = clear_unsound_(clips, source.input) if format.encoding == "float32" else {}
     sound = _sound(clips, format, source, least)
-    failures: dict[int, BadFile] = {
-        silent: Silent() for silent in np.setdiff1d(np.arange(len(clips)), sound.kept).tolist()
-    }
-    if not len(sound.kept):
-        return Extracted(sound.kept, {}, failures)
-
-    def refuse(is_bad: np.ndarray, cause: str) -> None:
-        failures.update({clip: BadFile(cause) for clip in sound.kept[is_bad].tolist()})
+    failures: dict[int, BadFile] = {}
+    if len(sound.kept) < len(clips):
+        failures = {silent: Silent() for silent in np.delete(places, sound.kept).tolist()}
+    failures |= {int(places[clip]): fault for clip, fault in unsound.items()}
+    kept, whole_lengths = places[sound.kept], clips.lengths[sound.kept]
+    seconds = (np.stack([sound.clips.lengths, whole_lengths], 1) / source.rate).astype(np.float32)
+    if not len(kept):
+        return Extracted(kept, seconds, {}, failures)
 
     signals = {"mono": sound.clips}
     if source.input == "audio":
         signals = {}
         for channel in dict.fromkeys(feature.channel for feature in features_of(inputs)):
             signals[channel], is_absent = pcm.one_channel(sound.clips, format, channel)
-            refuse(is_absent, "is mono, but the side channel is needed; give stereo recordings")
+            for place in kept[is_absent].tolist():
+                cause = "is mono, but the side channel is needed; give stereo recordings"
+                failures.setdefault(place, BadFile(cause))
 
-    durations = np.stack([sound.clips.lengths, clips.lengths[sound.kept]], 1) / source.rate
-    durations, device = durations.astype(np.float32), clips.values.device
-    results: dict[Input, Frames] = {
-        Duration(): Frames.packed(upload(durations, device), [1] * len(durations))
-    }
-    is_whole = sound.clips.lengths == clips.lengths[sound.kept]
+    is_whole = sound.clips.lengths == whole_lengths
     if shifts is not None:
         follows = np.diff(sound.kept, prepend=-2) == 1
         shifts = shifts[sound.kept] * (follows & is_whole & np.roll(is_whole, 1))
-    plain = [wanted for wanted in inputs if not isinstance(wanted, Tiles | Duration)]
+    plain = features_of(wanted for wanted in inputs if not isinstance(wanted, Tiles))
     frames = {
         feature: silence.away_from_joins(values, sound, feature.reach)
-        for feature, values in _frames(features_of(plain), signals, source, shifts).items()
+        for feature, values in _frames(plain, signals, source, shifts).items()
     }
-    results |= _derived(plain, frames)
-    if not is_whole.all() and (timed := [w for w in plain if isinstance(w, Levels)]):
-        results |= extract(
-            timed, clips.select(sound.kept).contiguous(), format, source, None
-        ).inputs
-    tiled = [wanted for wanted in inputs if isinstance(wanted, Tiles)]
-    for seconds in {wanted.seconds for wanted in tiled}:
-        alike = [wanted for wanted in tiled if wanted.seconds == seconds]
-        results |= _tiled(alike, signals, tile_counts(durations[:, 0], seconds), source)
+    results = dict[Input, Frames](frames.items())
+    timed = [wanted for wanted in inputs if isinstance(wanted, Levels)]
+    if timed and not is_whole.all():
+        uncut = clips.select(sound.kept).contiguous()
+        results = analyse(timed, uncut, kept, format, source, None).inputs | results
+    else:
+        results |= _derived(timed, frames)
+    for length, alike in _tiles_by_length(inputs).items():
+        results |= _tile_frames(alike, signals, tile_counts(seconds[:, 0], length), source)
+    return Extracted(kept, seconds, results, failures)
+
+
+@torch.no_grad()
+def summarise(inputs: Sequence[Input], analysed: Extracted, device: torch.device) -> Extracted:
+    """A sequence of each input for each usable clip."""
+    places, seconds, failures = analysed.places, analysed.seconds, analysed.failures.copy()
+    if not len(places):
+        return analysed
+    durations = Frames.packed(upload(seconds, device), np.ones(len(places)))
+    results = analysed.inputs | {Duration(): durations}
+    plain = [w for w in inputs if not isinstance(w, Tiles) and w not in results]
+    results |= _derived(plain, {feature: results[feature] for feature in features_of(plain)})
+    for length, alike in _tiles_by_length(inputs).items():
+        frames = {feature: results[Tiles(feature, length)] for feature in features_of(alike)}
+        owners, _ = places_within(tile_counts(seconds[:, 0], length))
+        for wanted, by_tile in _derived([tiles.of for tiles in alike], frames).items():
+            rows = np.bincount(owners, by_tile.lengths)
+            results[Tiles(wanted, length)] = Frames.packed(by_tile.contiguous().values, rows)
+
+    def refuse(is_bad: np.ndarray, cause: str) -> None:
+        for place in places[is_bad].tolist():
+            failures.setdefault(place, BadFile(cause))
 
     if empty := [wanted for wanted in inputs if not results[wanted].lengths.all()]:
         is_short = np.any([results[wanted].lengths == 0 for wanted in empty], 0)
@@ -186,5 +232,6 @@ def extract(
             ~torch.stack(finite).all(0).cpu().numpy(),
             "gives features that are not finite; its values may be far too large",
         )
-    good = np.flatnonzero(~np.isin(sound.kept, list(failures)))
-    return Extracted(sound.kept[good], {key: results[key].select(good) for key in inputs}, failures)
+    good = np.flatnonzero([place not in failures for place in places.tolist()])
+    selected = {wanted: results[wanted].select(good) for wanted in inputs}
+    return Extracted(places[good], seconds[good], selected, failures)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -13,10 +13,13 @@ from ascgpu.audio.source import Source
 from ascgpu.core.frames import Frames, upload
 from ascgpu.features.base import Input
 from ascgpu.features.cache import FeatureCache
-from ascgpu.features.extraction import extract, shortest_clip
+from ascgpu.features.extraction import Extracted, analyse, shortest_clip, summarise
 from ascgpu.features.overlap import shifts_of
 
 _GPU_BATCH_BYTES = 1 << 25
+# How much is summarised at a time: bytes of frames or of cached rows, and clips.
+_HELD_BYTES_A_THREAD, _HELD_CLIPS_A_THREAD = 1 << 22, 128
+_GPU_THREADS = 16  # a GPU holds as much as this many, and no CPU holds more
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def _by_format(
     for place, piece in enumerate(batch.pieces):
         if piece.format:
             places[piece.format].append(place)
-    raw = upload(batch.raw, device)[:, None]
+    raw = torch.from_numpy(batch.raw).to(device)[:, None]  # it waits: the buffer is used again
     for format, members in places.items():
         offsets, lengths = np.array(
             [(batch.pieces[place].offset, batch.pieces[place].frames) for place in members]
@@ -53,46 +56,64 @@ def _by_format(
         yield format, np.array(members), Frames.packed(packed.view(-1, format.frame_bytes), lengths)
 
 
-def _compute(
-    batch: Batch,
-    inputs: Sequence[Input],
-    source: Source,
-    device: torch.device,
-    least: float | None,
-    cache: FeatureCache | None,
-) -> Computed:
-    pieces = batch.pieces
+@dataclass
+class _Held:
+    """The pieces of some batches, which have been analysed and are not yet summarised."""
 
-    def lacks(place: int, number: int) -> bool:
-        return not pieces[place].cached or pieces[place].cached[number] is None
+    inputs: Sequence[Input]
+    pieces: list[Piece] = field(default_factory=list)
+    # By the numbers of the inputs that the cache lacks.
+    analysed: dict[tuple[int, ...], list[Extracted]] = field(default_factory=dict)
+    size: int = 0  # in bytes
 
-    parts: list[list[tuple[np.ndarray, Frames]]] = [[] for _ in inputs]
-    for format, places, clips in _by_format(batch, device):
-        missing = [n for n in range(len(inputs)) if any(lacks(place, n) for place in places)]
-        shifts = shifts_of([pieces[place] for place in places], source.rate)
-        extracted = extract([inputs[n] for n in missing], clips, format, source, least, shifts)
-        for clip, failure in extracted.failures.items():
-            pieces[places[clip]].failure = failure
-        places = places[extracted.usable]
-        for number in missing if len(places) else ():
-            new = np.flatnonzero([lacks(place, number) for place in places])
-            frames = extracted.inputs[inputs[number]].select(new).contiguous()
-            parts[number].append((places[new], frames))
-            if cache:
-                storable = np.flatnonzero([not pieces[place].remark for place in places[new]])
-                keys = [pieces[place].key for place in places[new][storable]]
-                cache.add(number, keys, frames.select(storable).contiguous())
+    def _lacking(self, places: np.ndarray) -> np.ndarray:
+        """[places, inputs] bool"""
+        lacking = np.ones((len(places), len(self.inputs)), bool)
+        for row, place in enumerate(places.tolist()):
+            if cached := self.pieces[place].cached:
+                lacking[row] = [rows is None for rows in cached]
+        return lacking
 
-    usable = [n for n, p in enumerate(pieces) if (p.format or p.cached) and not p.failure]
-    for number in range(len(inputs)) if cache else ():
-        if known := [place for place in usable if not lacks(place, number)]:
-            rows = [pieces[place].cached[number] for place in known]
-            frames = Frames.packed(upload(np.concatenate(rows), device), [*map(len, rows)])
-            parts[number].append((np.array(known), frames))
-    for piece in pieces:
-        piece.cached = ()  # which lets the packs be unmapped
-    merged = dict(zip(inputs, map(Frames.merged, parts), strict=True)) if usable else {}
-    return Computed(pieces, [pieces[place] for place in usable], merged)
+    def add(self, batch: Batch, source: Source, device: torch.device, least: float | None) -> None:
+        first = len(self.pieces)
+        self.pieces += batch.pieces
+        self.size += sum(r.nbytes for piece in batch.pieces for r in piece.cached if r is not None)
+        for format, places, clips in _by_format(batch, device):
+            missing = tuple(np.flatnonzero(self._lacking(first + places).any(0)).tolist())
+            shifts = shifts_of([batch.pieces[place] for place in places], source.rate)
+            wanted = [self.inputs[number] for number in missing]
+            part = analyse(wanted, clips, first + places, format, source, least, shifts)
+            self.analysed.setdefault(missing, []).append(part)
+            self.size += sum(frames.values.nbytes for frames in part.inputs.values())
+
+    def finished(self, device: torch.device, cache: FeatureCache | None) -> Computed:
+        pieces, inputs = self.pieces, self.inputs
+        parts: list[list[tuple[np.ndarray, Frames]]] = [[] for _ in inputs]
+        while self.analysed:
+            missing, analysed = self.analysed.popitem()
+            analysed[:] = [Extracted.joined(analysed)]  # which frees the parts
+            done = summarise([inputs[number] for number in missing], analysed[0], device)
+            for place, failure in done.failures.items():
+                pieces[place].failure = failure
+            lacking = self._lacking(done.places)
+            is_storable = np.array([not pieces[place].remark for place in done.places], bool)
+            for number in missing if len(done.places) else ():
+                frames, is_new = done.inputs[inputs[number]], lacking[:, number]
+                parts[number].append((done.places[is_new], frames.select(is_new).contiguous()))
+                if cache:
+                    keys = [pieces[place].key for place in done.places[is_new & is_storable]]
+                    cache.add(number, keys, frames.select(is_new & is_storable).contiguous())
+
+        usable = np.flatnonzero([bool(p.format or p.cached) and not p.failure for p in pieces])
+        for number, is_new in enumerate(self._lacking(usable).T):
+            if len(known := usable[~is_new]):
+                rows = [pieces[place].cached[number] for place in known]
+                frames = Frames.packed(upload(np.concatenate(rows), device), [*map(len, rows)])
+                parts[number].append((known, frames))
+        for piece in pieces:
+            piece.cached = ()  # which lets the packs be unmapped
+        merged = dict(zip(inputs, map(Frames.merged, parts), strict=True)) if len(usable) else {}
+        return Computed(pieces, [pieces[place] for place in usable], merged)
 
 
 def stream(
@@ -112,6 +133,11 @@ def stream(
         reading = replace(reading, batch_bytes=reading.batch_bytes // 2)
     else:  # more threads need larger batches to share
         reading = replace(reading, batch_bytes=reading.batch_bytes * min(4, -(-threads // 4)))
+    held, room = _Held(inputs), min(threads, _GPU_THREADS) if device.type == "cpu" else _GPU_THREADS
     for batch in batches(requests, reading):
-        # `extract` waits for the device, so the batch's buffer is free again when it returns.
-        yield _compute(batch, inputs, source, device, None if keep_silence else shortest, cache)
+        held.add(batch, source, device, None if keep_silence else shortest)
+        if max(held.size / _HELD_BYTES_A_THREAD, len(held.pieces) / _HELD_CLIPS_A_THREAD) >= room:
+            yield held.finished(device, cache)
+            held = _Held(inputs)
+    if held.pieces:
+        yield held.finished(device, cache)

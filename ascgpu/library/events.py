@@ -1,5 +1,6 @@
 """Finding the events of recordings: regular windows first, then one centred on each sound."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from itertools import groupby, repeat
 import numpy as np
 
 from ascgpu.audio.arrays import Origin
-from ascgpu.audio.batches import Piece, Request, jobs
+from ascgpu.audio.batches import Piece, Request, decoded_size, jobs
 from ascgpu.audio.cutting import Excerpts, Windows
 from ascgpu.classifier import Classifier, Prediction
 from ascgpu.core.errors import BadFile, UserError
@@ -81,8 +82,12 @@ class EventFinder:
             yield failure or track
 
     @staticmethod
-    def groups(origins: Sequence[Origin]) -> list[Sequence[Origin]]:
-        return [origins[job.start : job.stop] for job in jobs(origins, _GROUP_BYTES)]
+    def groups(origins: Sequence[Origin], workers: int = 1) -> list[Sequence[Origin]]:
+        """Of about equal size, so that the workers finish together."""
+        share = sum(map(decoded_size, origins)) / workers
+        size = int(1.01 * share / max(1, math.ceil(share / _GROUP_BYTES)))
+        runs = jobs(origins, max(size, _GROUP_BYTES // 4, 1))
+        return [origins[run.start : run.stop] for run in runs]
 
     def _of_group(
         self, origins: Sequence[Origin], on_progress: OnProgress
@@ -111,7 +116,7 @@ class EventFinder:
     ) -> Iterator[list[Event] | BadFile]:
         """For each recording in turn: its events, or what is wrong with it."""
         finder = replace(self, classifier=self.classifier.placed_for(origins))
-        groups = self.groups(origins) if origins else []
+        groups = self.groups(origins, workers) if origins else []
         if min(workers, len(groups)) <= 1:
             for group in groups:
                 yield from finder._of_group(group, on_progress)

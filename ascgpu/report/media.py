@@ -1,15 +1,18 @@
 """A sound for a page: its spectrogram and its audio, as data that the page itself holds."""
 
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
+from operator import call
 from typing import Any
 
 import numpy as np
 
 LONGEST = 10.0  # seconds
 MOST_BYTES = 12_000_000  # of sounds on a page, which then stays under 20 MB
+_ENCODERS = 3  # threads
 _WIDTH, _HEIGHT, _RANGE = 320, 96, 65.0  # pixels, and dB
 _LOWEST = 400.0  # Hz, from about which the frequency axis is logarithmic
 _COLOURS = np.array([[12, 8, 38], [96, 24, 110], [200, 62, 76], [250, 156, 30], [252, 252, 180]])
@@ -88,13 +91,16 @@ def sound_of(samples: np.ndarray, rate: int, marked: tuple[float, float] | None 
     return Sound(*addresses, len(samples) / rate, rate / 2, marked)
 
 
-def within_budget(sounds: Iterable[Sound | None]) -> list[Sound | None]:
-    """The first of them, as many as a page has room for."""
+def within_budget(makers: Sequence[Callable[[], Sound | None]]) -> list[Sound | None]:
+    """The first sounds, as many as a page has room for. A few are encoded side by side."""
     kept, size = [], 0
-    for sound in sounds:
-        if (size := size + (len(sound.picture) + len(sound.audio) if sound else 0)) > MOST_BYTES:
-            break
-        kept.append(sound)
+    with ThreadPoolExecutor(_ENCODERS) as pool:
+        for sound in pool.map(call, makers):
+            size += len(sound.picture) + len(sound.audio) if sound else 0
+            if size > MOST_BYTES:
+                pool.shutdown(cancel_futures=True)
+                break
+            kept.append(sound)
     return kept
 
 

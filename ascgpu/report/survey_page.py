@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
@@ -72,7 +73,8 @@ def _chosen(totals: Totals) -> Iterator[tuple[str, Located]]:
 def _examples(totals: Totals, listen: Listener | None) -> dict[str, dict[str, list[media.Example]]]:
     """By label and heading."""
     chosen = list(_chosen(totals))[: _MOST_ROWS * 2]
-    sounds = media.within_budget(listen and listen(*located) for _, located in chosen)
+    makers = [partial(listen or (lambda *_: None), *located) for _, located in chosen]
+    sounds = media.within_budget(makers)
     examples: dict[str, dict[str, list[media.Example]]] = defaultdict(lambda: defaultdict(list))
     for (heading, (file, event)), sound in zip(chosen, sounds, strict=False):
         title = f"{event.flag or f'{event.probability:.2f}'}, for {_duration(event.seconds)}"

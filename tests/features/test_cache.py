@@ -136,6 +136,7 @@ def test_a_large_job_says_what_disk_it_needs_and_stops_without_it(
 ):
     monkeypatch.setattr(loading, "_LARGE_JOB", 1000)
     monkeypatch.setattr(pipeline, "Reading", partial(pipeline.Reading, batch_bytes=1000))
+    monkeypatch.setattr(pipeline, "_HELD_CLIPS_A_THREAD", 2)
     threads(1)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(1, 1, 1000))
     train.folder_run(tones).fails("Disk needed", "Free some space")

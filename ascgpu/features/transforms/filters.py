@@ -17,16 +17,47 @@ _BANDS_A_BLOCK = 16
 _warnings_in_use = threading.Lock()  # `catch_warnings` is not thread-safe
 
 
+def _in_blocks(rows: Tensor) -> Tensor:
+    """[N, K] as [blocks, ROW_BLOCK, K], filled up with zeros."""
+    count, width = rows.shape
+    blocks = max(2, -(-count // ROW_BLOCK))  # a lone block would be shared among the threads
+    if count < blocks * ROW_BLOCK:
+        rows = pad(rows, (0, 0, 0, blocks * ROW_BLOCK - count))
+    return rows.view(blocks, ROW_BLOCK, width)
+
+
+def _first_rows(blocks: Tensor, count: int) -> Tensor:
+    rows = blocks.view(-1, blocks.shape[2])
+    return rows if rows.shape[0] == count else rows[:count]
+
+
 def row_products(rows: Tensor, weights: Tensor) -> Tensor:
     """[N, K] @ [K, M], in blocks of one shape, so that no row's rounding depends on N."""
     if not rows.is_cpu:
         return rows @ weights
-    count = len(rows)
-    blocks = max(2, -(-count // ROW_BLOCK))  # a lone block would be shared among the threads
-    if count < blocks * ROW_BLOCK:
-        rows = pad(rows, (0, 0, 0, blocks * ROW_BLOCK - count))
-    products = torch.bmm(rows.unflatten(0, (blocks, -1)), weights.expand(blocks, -1, -1))
-    return products.flatten(0, 1)[:count]
+    blocks = _in_blocks(rows)
+    return _first_rows(torch.bmm(blocks, weights.expand(blocks.shape[0], -1, -1)), rows.shape[0])
+
+
+class _SparseBank:
+    """A filterbank [bins, bands] is mostly zeros: groups of bands, each with only its bins."""
+
+    def __init__(self, bank: Tensor) -> None:
+        self._groups = []
+        for group in bank.flip(1).split(_BANDS_A_BLOCK, 1)[::-1]:
+            used = group.any(1).nonzero()[:, 0].tolist() or [0]
+            self._groups.append((used[0], group[used[0] : used[-1] + 1].flip(1).contiguous()))
+        self._repeated = lru_cache(8)(self._repeated_for)
+
+    def _repeated_for(self, blocks: int) -> list[tuple[int, int, Tensor]]:
+        return [(first, len(w), w.expand(blocks, -1, -1)) for first, w in self._groups]
+
+    def __call__(self, spectra: Tensor) -> Tensor:
+        """[T, bins] gives [T, bands], as `row_products` would."""
+        blocks = _in_blocks(spectra) if spectra.is_cpu else spectra[None]
+        groups = self._repeated(blocks.shape[0])
+        parts = [torch.bmm(blocks.narrow(2, first, bins), w) for first, bins, w in groups]
+        return _first_rows(torch.cat(parts, 2), spectra.shape[0])
 
 
 @lru_cache(64)
@@ -42,36 +73,20 @@ def mel_bank(bins: int, bands: int, rate: int, scale: str, device: torch.device)
         )
 
 
-def _sparse_blocks(bank: Tensor) -> list[tuple[slice, Tensor]]:
-    """A filterbank [bins, bands] is mostly zeros: groups of bands, each with only its bins."""
-    blocks = []
-    for group in bank.flip(1).split(_BANDS_A_BLOCK, 1)[::-1]:
-        used = group.any(1).nonzero()[:, 0].tolist() or [0]
-        span = slice(used[0], used[-1] + 1)
-        blocks.append((span, group[span].flip(1).contiguous()))
-    return blocks
-
-
 @lru_cache(64)
-def _mel_blocks(
-    bins: int, bands: int, rate: int, scale: str, device: torch.device
-) -> list[tuple[slice, Tensor]]:
-    return _sparse_blocks(mel_bank(bins, bands, rate, scale, device))
-
-
-def _filtered(spectra: Tensor, blocks: list[tuple[slice, Tensor]]) -> Tensor:
-    return torch.cat([row_products(spectra[:, span], weights) for span, weights in blocks], 1)
+def _sparse_mel(bins: int, bands: int, rate: int, scale: str, device: torch.device) -> _SparseBank:
+    return _SparseBank(mel_bank(bins, bands, rate, scale, device))
 
 
 def mel(spectra: Tensor, bands: int, rate: int, scale: str) -> Tensor:
     """[T, bins] gives [T, bands]."""
-    return _filtered(spectra, _mel_blocks(spectra.shape[1], bands, rate, scale, spectra.device))
+    return _sparse_mel(spectra.shape[1], bands, rate, scale, spectra.device)(spectra)
 
 
 @lru_cache(16)
 def _rectangles(
     bins: int, bands: int, rate: int, device: torch.device
-) -> tuple[list[tuple[slice, Tensor]], Tensor]:
+) -> tuple[_SparseBank, Tensor]:
     """The filterbank of each band's Σ w and Σ (f - centre)·w, side by side, and the centres."""
     # Whole numbers decide whether a bin lies exactly on an edge.
     position, band = np.arange(bins)[:, None] * (bands + 1), np.arange(bands)
@@ -79,15 +94,15 @@ def _rectangles(
     centres = (band + 1) * rate / 2 / (bands + 1)
     bank = np.stack([inside, inside * (np.linspace(0, rate / 2, bins)[:, None] - centres)], 2)
     return (
-        _sparse_blocks(upload(bank.reshape(bins, -1).astype(np.float32), device)),
+        _SparseBank(upload(bank.reshape(bins, -1).astype(np.float32), device)),
         upload(centres.astype(np.float32), device),
     )
 
 
 def centroids(weights: Tensor, bands: int, rate: int) -> Tensor:
     """[T, bins] gives the weighted mean frequency in half-overlapping bands: [T, bands]."""
-    blocks, centres = _rectangles(weights.shape[1], bands, rate, weights.device)
-    totals, moments = _filtered(weights, blocks).unflatten(1, (bands, 2)).unbind(2)
+    bank, centres = _rectangles(weights.shape[1], bands, rate, weights.device)
+    totals, moments = bank(weights).unflatten(1, (bands, 2)).unbind(2)
     return centres + moments / totals.clamp(min=1e-30)
 
 

@@ -34,7 +34,9 @@ def samples_of(raw: Tensor, format: SampleFormat) -> Tensor:
 
 
 def mix(raw: Tensor, format: SampleFormat, weights: Sequence[float]) -> Tensor:
-    """uint8 [N, frame_bytes] gives the weighted sum of the channels: float32 [N]."""
+    """The weighted sum of the channels of uint8 [N, frame_bytes]: float32 [N], perhaps a view."""
+    if format.channels == 1 and format.encoding == "float32":
+        return raw.view(-1).view(torch.float32)
     if kernels := fused_kernels(raw.device):
         gains = upload(np.array(weights, np.float32), raw.device)
         return kernels.mix(raw, gains, format.encoding == "float32")

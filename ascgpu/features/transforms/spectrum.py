@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -52,8 +52,7 @@ def emphasise(signals: Frames, factor: float) -> Frames:
 def power(spectra: Tensor) -> Tensor:
     """Squared magnitudes, several times as fast as through `abs`. The spectra are overwritten."""
     squares = torch.view_as_real(spectra)
-    squares.mul_(squares)
-    return squares[..., 0] + squares[..., 1]
+    return torch.add(*squares.mul_(squares).unbind(-1))
 
 
 @dataclass
@@ -62,21 +61,18 @@ class Spectra:
 
     transformed: Tensor  # [T, bins] complex
     rate: int
+    _values: dict[bool, Tensor] = field(default_factory=dict)
     _bands: dict[tuple[int, str, bool], Tensor] = field(default_factory=dict)
-
-    @cached_property
-    def _power(self) -> Tensor:
-        # The fused mel kernel reads the complex values, so they must then stay as they are.
-        shared = fused_kernels(self.transformed.device)
-        return power(self.transformed.clone() if shared else self.transformed)
-
-    @cached_property
-    def _magnitudes(self) -> Tensor:
-        return self._power.sqrt()
 
     def values(self, squared: bool) -> Tensor:
         """[T, bins]"""
-        return self._power if squared else self._magnitudes
+        if not self._values:
+            # The fused mel kernel reads the complex values, so they must then stay as they are.
+            shared = fused_kernels(self.transformed.device)
+            self._values[True] = power(self.transformed.clone() if shared else self.transformed)
+        if squared not in self._values:
+            self._values[False] = self._values[True].sqrt()
+        return self._values[squared]
 
     def mel(self, bands: int, scale: str, squared: bool) -> Tensor:
         """[T, bands]"""
@@ -118,18 +114,18 @@ def _tapered_tiles(
         span = last - first
         times = (torch.arange(length, device=device) + (start - first)).abs_()
         mirrored = samples.take(torch.sub(last, times.sub_(span).abs_(), out=times))
-        edge_rows = upload(edges, device)
     # Whole blocks of rows spare `row_products` a copy. The rows past a tile's own are ignored.
-    rows = [max(2, -(-len(tile) // filters.ROW_BLOCK)) * filters.ROW_BLOCK for tile in tiles]
-    buffer, windows = samples.new_zeros(max(rows), size), samples.unfold(0, length, 1)
-    for tile, count in zip(tiles, rows, strict=True):
-        frames = buffer[: len(tile), :length]
+    rows = {n: max(2, -(-n // filters.ROW_BLOCK)) * filters.ROW_BLOCK for n in {*map(len, tiles)}}
+    buffer, windows = samples.new_zeros(max(rows.values()), size), samples.unfold(0, length, 1)
+    by_length = {n: (buffer[:n, :length], buffer[:filled]) for n, filled in rows.items()}
+    bounds = edges.searchsorted([(tile.start, tile.stop) for tile in tiles]).tolist()
+    for tile, (low, high) in zip(tiles, bounds, strict=True):
+        frames, filled = by_length[len(tile)]
         torch.index_select(windows, 0, starts[tile.start : tile.stop], out=frames)
-        low, high = edges.searchsorted([tile.start, tile.stop]).tolist()
         if low < high:
-            frames[edge_rows[low:high] - tile.start] = mirrored[low:high]
+            frames.index_copy_(0, upload(edges[low:high] - tile.start, device), mirrored[low:high])
         frames.mul_(taper)
-        yield buffer[:count]
+        yield filled
 
 
 def map_frames(
