@@ -98,7 +98,8 @@ class Frames:
     def rows(self) -> np.ndarray:
         """The row of `values` of each frame, sequence after sequence."""
         shifts = self.starts - (self.lengths.cumsum() - self.lengths)
-        return np.arange(self.lengths.sum()) + np.repeat(shifts, self.lengths)
+        rows = np.arange(self.lengths.sum())
+        return rows + np.repeat(shifts, self.lengths) if shifts.any() else rows
 
     def gather(self) -> Tensor:
         """A copy of all sequences, end to end: [sum of lengths, D]."""
@@ -136,11 +137,16 @@ class Frames:
 
     def neighbours(self, steps: Sequence[int]) -> Tensor:
         """For each frame, the rows that lie `steps` away, held within its sequence: [rows, S]."""
-        ends = np.stack([self.starts, self.starts + self.lengths - 1]).astype(np.int32)
-        first, last = upload(ends.repeat(self.lengths, 1), self.values.device)
-        rows = upload(self.rows().astype(np.int32), self.values.device)
-        shifted = rows + upload(np.array(steps, np.int32), rows.device)[:, None]
-        return shifted.clamp_(first, last).T.contiguous()
+        offsets, reach = np.array(steps, np.int32), max(map(abs, steps))
+        rows, device = self.rows().astype(np.int32), self.values.device
+        shifted = (upload(offsets, device)[:, None] + upload(rows, device)).T.contiguous()
+        # Only the frames near either end of a sequence can leave it.
+        lasts, inward = self.lengths[:, None] - 1, np.arange(reach)
+        near = np.concatenate([np.minimum(inward, lasts), np.maximum(lasts - inward, 0)], 1)
+        held = self.starts[:, None, None] + (near[..., None] + offsets).clip(0, lasts[..., None])
+        places = (self.lengths.cumsum()[:, None] - 1 - lasts + near).ravel()
+        held = held.reshape(len(places), len(steps)).astype(np.int32)
+        return shifted.index_copy_(0, upload(places, device), upload(held, device))
 
     def padded(self, filling: float) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Sequences of like length, a group at a time: their indices, and [group, longest, D]."""

@@ -5,6 +5,8 @@ does is how the balance between neighbouring bands happens to move in time. That
 gain and through any fixed filter, and its slow part survives codecs and their delays.
 """
 
+from functools import cache
+
 import numpy as np
 
 from ascgpu.data.links import components, pairs_of
@@ -18,7 +20,7 @@ _AUDIBLE = 7.0, 11.0  # nats below the loudest frame between which a frame stops
 # chance. Less will do if the spectra agree too, as a delay of half a frame costs steady noise 0.25.
 _LENGTHS, _LIKENESS, _LIKENESS_IN_ONE_SPECTRUM = (8, 12, 45), (0.99, 0.92, 0.8), (0.99, 0.8, 0.68)
 _ONE_SPECTRUM = 0.15  # nats by which the low bands may differ, apart from the gain
-_BLOCK = 1 << 14  # frames worked on at a time, which stay in the processor's cache
+_BLOCK = 1 << 15  # frames worked on at a time, which stay in the processor's cache
 _SORTINGS, _REACH = 96, 4
 
 # The columns of a fingerprint.
@@ -28,6 +30,7 @@ _FRAMES, _CHECKSUM = _TIMBRE.stop, _TIMBRE.stop + 1
 WIDTH = _CHECKSUM + 1
 
 
+@cache
 def _pooling(bands: int, count: int) -> np.ndarray:
     """[bands, count] weights that average neighbouring bands, or repeat them if they are few."""
     edges = np.linspace(0, bands, count + 1)
@@ -70,7 +73,7 @@ def fingerprints(logmels: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     padded = 1 << np.ceil(np.log2(taken)).astype(int)
     for size in np.unique(padded).tolist():
         alike, step = np.flatnonzero(padded == size), max(1, _BLOCK // size)
-        for clips in np.split(alike, range(step, len(alike), step)):
+        for clips in np.array_split(alike, -(-len(alike) // step)):
             start, length, count = starts[clips, None], lengths[clips, None], taken[clips, None]
             places = start + (length - count) // 2 + np.minimum(np.arange(size), count - 1)
             middle = logmels.take(places, 0)

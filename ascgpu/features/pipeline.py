@@ -68,11 +68,10 @@ class _Held:
 
     def _lacking(self, places: np.ndarray) -> np.ndarray:
         """[places, inputs] bool"""
-        lacking = np.ones((len(places), len(self.inputs)), bool)
-        for row, place in enumerate(places.tolist()):
-            if cached := self.pieces[place].cached:
-                lacking[row] = [rows is None for rows in cached]
-        return lacking
+        nothing = [None] * len(self.inputs)
+        cached = (self.pieces[place].cached or nothing for place in places.tolist())
+        lacking = [rows is None for by_input in cached for rows in by_input]
+        return np.array(lacking, bool).reshape(len(places), len(self.inputs))
 
     def add(self, batch: Batch, source: Source, device: torch.device, least: float | None) -> None:
         first = len(self.pieces)
@@ -99,17 +98,18 @@ class _Held:
             is_storable = np.array([not pieces[place].remark for place in done.places], bool)
             for number in missing if len(done.places) else ():
                 frames, is_new = done.inputs[inputs[number]], lacking[:, number]
-                parts[number].append((done.places[is_new], frames.select(is_new).contiguous()))
+                parts[number].append((done.places[is_new], frames.select(is_new)))
                 if cache:
-                    keys = [pieces[place].key for place in done.places[is_new & is_storable]]
+                    keys = [pieces[at].key for at in done.places[is_new & is_storable].tolist()]
                     cache.add(number, keys, frames.select(is_new & is_storable).contiguous())
 
         usable = np.flatnonzero([bool(p.format or p.cached) and not p.failure for p in pieces])
-        for number, is_new in enumerate(self._lacking(usable).T):
-            if len(known := usable[~is_new]):
-                rows = [pieces[place].cached[number] for place in known]
-                frames = Frames.packed(upload(np.concatenate(rows), device), [*map(len, rows)])
-                parts[number].append((known, frames))
+        is_known = ~self._lacking(usable)
+        for number in np.flatnonzero(is_known.any(0)).tolist():
+            known = usable[is_known[:, number]]
+            rows = [pieces[place].cached[number] for place in known.tolist()]
+            frames = Frames.packed(upload(np.concatenate(rows), device), [*map(len, rows)])
+            parts[number].append((known, frames))
         for piece in pieces:
             piece.cached = ()  # which lets the packs be unmapped
         merged = dict(zip(inputs, map(Frames.merged, parts), strict=True)) if len(usable) else {}

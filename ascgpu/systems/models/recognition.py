@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_FLAGGED_SHARE = 0.04  # of held-out clips of the known classes
+_FLAGGED_SHARE = 0.04  # of a known class's held-out clips, on average
 _HIGHEST_LIMIT = 0.7  # where classes are easy, even their weakest clips answer strongly
 _PLAIN_SHARE = 0.25  # of a class's held-out clips; from it on, being plain is part of that class
 
@@ -28,11 +28,15 @@ class Recognition:
         by_class = [right[labels == c] if c in labels else right for c in range(classes)]
         typical = np.maximum([*map(np.median, by_class)], 1 / classes)
         strengths = scores.max(1) / typical[scores.argmax(1)]
-        limit = min(float(np.quantile(strengths, _FLAGGED_SHARE, method="lower")), _HIGHEST_LIMIT)
         plain, counts = (np.bincount(labels, w, classes) for w in (plainness > 1, None))
+        # Classes count equally, or a large and easy one, such as a background, would pass its
+        # share of the flags on to the others.
+        weakest = np.quantile(
+            strengths, _FLAGGED_SHARE, method="inverted_cdf", weights=1 / counts[labels]
+        )
         return Recognition(
             torch.tensor(typical, dtype=torch.float32, device=device),
-            limit,
+            min(float(weakest), _HIGHEST_LIMIT),
             torch.tensor(plain > _PLAIN_SHARE * counts, device=device),
         )
 
