@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu.core.frames import Frames
+from ascgpu.core.frames import Frames, upload
 from ascgpu.parallel import cores
 
 TALLEST = 1024  # rows of a lane
@@ -61,7 +61,7 @@ class Lanes:
 
     def real(self, dtype: torch.dtype) -> Tensor:
         """[L, 1, R]: 1 for a real row, and 0 for a repeat."""
-        lengths = torch.as_tensor(self.pieces.lengths[:, None, None]).to(self.index.device, dtype)
+        lengths = upload(self.pieces.lengths[:, None, None], self.index.device).to(dtype)
         rows = torch.arange(self.height, dtype=dtype, device=lengths.device)
         return (lengths - rows).clamp_(0, 1)
 
