@@ -122,17 +122,9 @@ def changes(clips: Frames) -> Tensor:
 
 
 def _logarithms(matrices: Tensor, floor: float) -> Tensor:
-    """Of symmetric float64 [N, D, D]. NumPy takes one core a matrix, so it always rounds alike."""
-
-    def logarithm(decomposed: Any, log: Callable[[Any], Any]) -> Any:
-        spread, axes = decomposed
-        return (axes * log(spread.clip(min=0) + floor)[:, None]) @ axes.mT
-
-    if not matrices.is_cpu:
-        return logarithm(torch.linalg.eigh(matrices), torch.log)
-    shares = np.array_split(matrices.numpy(), min(cores(), 1 + len(matrices) // 16))
-    parts = each(lambda share: logarithm(np.linalg.eigh(share), np.log), shares)
-    return torch.from_numpy(np.concatenate(parts))
+    """Of symmetric float64 [N, D, D]. NumPy's would wake its own threads, which starve torch's."""
+    spread, axes = torch.linalg.eigh(matrices)
+    return (axes * spread.clamp_(min=0).add_(floor).log_()[:, None]) @ axes.mT
 
 
 def log_covariance(clips: Frames, view: Covariance) -> Tensor:
