@@ -17,9 +17,10 @@ from ascgpu.core.errors import UserError
 from ascgpu.core.kinds import register
 
 if TYPE_CHECKING:
-    from ascgpu.classifier import Classifier, Prediction
+    from ascgpu.classifier import Classifier
     from ascgpu.data.corpus import Corpus
     from ascgpu.evaluation.results import Results
+    from ascgpu.library.prediction import Prediction
     from ascgpu.library.reading import read
     from ascgpu.library.training import cross_validate, fit
 
@@ -38,7 +39,7 @@ __all__ = [
 ]
 _HOMES = {
     "Classifier": "classifier",
-    "Prediction": "classifier",
+    "Prediction": "library.prediction",
     "Corpus": "data.corpus",
     "Results": "evaluation.results",
     "read": "library.reading",

@@ -20,12 +20,12 @@ from ascgpu.core.errors import BadFile, Silent, UserError, listing
 from ascgpu.core.settings import Count, checked, number, whole
 from ascgpu.core.tensors import moved
 from ascgpu.data.lists import origins_of
-from ascgpu.data.settings import UNKNOWN
 from ascgpu.features.base import Input, Summary
 from ascgpu.features.inputs import Duration
 from ascgpu.features.pipeline import Computed, stream
 from ascgpu.features.transforms.views import pooled
 from ascgpu.library import model_file
+from ascgpu.library.prediction import SILENT, UNFAMILIAR, Prediction, unknown_beside
 from ascgpu.runtime import devices, session
 from ascgpu.runtime.console import log
 from ascgpu.runtime.options import Runtime
@@ -41,38 +41,12 @@ if TYPE_CHECKING:
     from ascgpu.library.surveying import FieldSurvey
     from ascgpu.report.survey_totals import Event
 
-SILENT, UNFAMILIAR, IMPROBABLE = "silent", "unfamiliar", "improbable"
 _USUAL_WINDOW = 5.0  # seconds, for a model that does not remember its clips' length
 # Starting CUDA takes seconds, in which a CPU gets through about this many bytes of audio.
 _WORTH_A_GPU = 1 << 30
 Outcome = TypeVar("Outcome")
 _Seconds = Annotated[float, number(SHORTEST)]
 _Rate = Annotated[int, whole(1, 768_000)]
-
-
-@dataclass(frozen=True)
-class Prediction:
-    label: str  # empty for silence
-    probability: float
-    flag: str  # empty, "silent", or "unfamiliar": the label is then a guess, at chance
-    probabilities: dict[str, float] = field(repr=False)
-
-    def top(self, count: int) -> list[tuple[str, float]]:
-        """The most probable classes, with their probabilities. A flagged prediction has none."""
-        ranked = sorted(self.probabilities.items(), key=lambda entry: -entry[1])
-        return [] if self.flag in (SILENT, UNFAMILIAR) else ranked[:count]
-
-    def at_least(self, probability: float) -> Prediction:
-        """Itself; or "unknown", if it is flagged or less probable than this."""
-        if not self.flag and self.probability >= probability:
-            return self
-        return replace(
-            self, label=_unknown_beside(self.probabilities), flag=self.flag or IMPROBABLE
-        )
-
-
-def _unknown_beside(classes: Iterable[str]) -> str:
-    return f"({UNKNOWN})" if UNKNOWN in classes else UNKNOWN
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,7 +76,7 @@ class Classifier:
     @property
     def unknown(self) -> str:
         """The label of what it gives to no class: "unknown", unless a class has that name."""
-        return _unknown_beside(self.classes)
+        return unknown_beside(self.classes)
 
     def __repr__(self) -> str:
         title = self.title if len(self.title) <= 60 else f"{self.title[:57]}..."

@@ -13,8 +13,9 @@ from ascgpu.core.errors import BadFile, UserError
 from ascgpu.runtime.console import printable, progress_bar, say
 
 if TYPE_CHECKING:
-    from ascgpu.classifier import Classifier, Prediction
+    from ascgpu.classifier import Classifier
     from ascgpu.data.recordings import Inputs
+    from ascgpu.library.prediction import Prediction
 
 _MANY_TIMES = 4  # the training clips' length, from which one label for a file gets a hint
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, lru_cache
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Self
 
@@ -36,7 +36,10 @@ _ENTRY = np.dtype(
 
 @cache
 def _libraries() -> list[str]:
-    return [version(name) for name in ("torch", "torchaudio", "soundfile", "soxr", "av")]
+    versions = [version(name) for name in ("torch", "torchaudio", "soundfile", "soxr", "av")]
+    with suppress(PackageNotFoundError):  # it runs the pretrained networks, and is optional
+        versions.append(version("transformers"))
+    return versions
 
 
 def _checksum(key: bytes, rows: np.ndarray) -> int:

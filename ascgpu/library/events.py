@@ -11,11 +11,12 @@ import numpy as np
 from ascgpu.audio.arrays import Origin
 from ascgpu.audio.batches import Piece, Request, decoded_size, jobs
 from ascgpu.audio.cutting import Excerpts, Windows
-from ascgpu.classifier import Classifier, Prediction
+from ascgpu.classifier import Classifier
 from ascgpu.core.errors import BadFile, UserError
 from ascgpu.core.settings import Share, checked
 from ascgpu.features.extraction import features_of
 from ascgpu.features.levels import Levels, log_power_among
+from ascgpu.library.prediction import Prediction
 from ascgpu.library.track import Track
 from ascgpu.report.survey_totals import Event
 

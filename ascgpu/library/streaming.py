@@ -10,9 +10,10 @@ from ascgpu.audio.arrays import Samples
 from ascgpu.audio.batches import Request
 from ascgpu.audio.cutting import Cursor, Windows
 from ascgpu.audio.flow import Flow, at_rate_of
-from ascgpu.classifier import Classifier, Prediction
+from ascgpu.classifier import Classifier
 from ascgpu.core.errors import BadFile
 from ascgpu.features.extraction import shortest_clip
+from ascgpu.library.prediction import Prediction
 
 
 def stream(

@@ -6,7 +6,8 @@ from itertools import chain
 
 import numpy as np
 
-from ascgpu.classifier import Classifier, Prediction
+from ascgpu.classifier import Classifier
+from ascgpu.library.prediction import Prediction
 from ascgpu.report.charts import lanes
 from ascgpu.report.survey_totals import Event
 

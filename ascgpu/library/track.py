@@ -12,8 +12,8 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from ascgpu.audio.cutting import Excerpt
-from ascgpu.classifier import Prediction
 from ascgpu.library import edges
+from ascgpu.library.prediction import Prediction
 from ascgpu.report.survey_totals import Event
 
 _NO_LEVEL = -300.0  # dB, of digital silence
