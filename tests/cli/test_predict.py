@@ -207,6 +207,24 @@ def test_format_version_1_still_opens(name, tmp_path, monkeypatch):
     assert "B - A" in command("compare", FIXTURES / name, FIXTURES / "gmm").ok().out
 
 
+@pytest.mark.parametrize("name", ["gmm", "svm", "ensemble"])
+def test_format_version_2_still_opens(name, tmp_path):
+    """Release 0.2.0 wrote these. Never remake them."""
+    folder = FIXTURES.with_name("format2") / name
+    classifier, expected = ascgpu.load(folder), json.loads((folder / "expected.json").read_bytes())
+    noise = np.random.default_rng(0).normal(0, 0.1, 22050)
+    clips = tone(480, 0, 1, 22050, 2), tone(640 * 1.1, 3, 1, 22050, 2), noise
+    probabilities, flags = classifier.assess(clips, 22050)
+    np.testing.assert_allclose(probabilities, expected["probabilities"], rtol=0.02)
+    assert (flags.tolist(), classifier.clip_seconds) == (expected["flags"], 1)
+    trained_on = [tone(pitch, pitch, 1) for pitch in (300, 440, 640)]
+    again = classifier.evaluate(ascgpu.read(trained_on, ["low", "middle", "high"], rate=16000))
+    assert "leak: 3 clips" in " ".join(again.caveats)
+    ascgpu.Results.load(folder).save(tmp_path)
+    for file in "results.json", "predictions.csv":
+        assert (tmp_path / file).read_text() == (folder / file).read_text()
+
+
 def test_extract_mirrors_folders_and_loses_nothing(tmp_path):
     for name in "a/x.wav", "a/x.flac", "b/c d/x.y.WAV":
         save(tmp_path / "in" / name, tone(300, len(name)), subtype="PCM_16")

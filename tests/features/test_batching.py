@@ -1,6 +1,8 @@
 """What grows with the batches and must not grow with the clips, and the kernels' twins."""
 
 from collections import Counter
+from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 
 import numpy as np
@@ -9,11 +11,14 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import ascgpu
+from ascgpu.audio.arrays import Samples
 from ascgpu.audio.batches import Reading, Request, batches
 from ascgpu.audio.formats import SampleFormat, to_floats
 from ascgpu.audio.source import Source
-from ascgpu.features import Cqcc, Mfcc, Nobtc, Scfc, ShortTerm
-from ascgpu.features.base import Pooled
+from ascgpu.core.frames import Frames
+from ascgpu.features import Cqcc, Mfcc, Nobtc, Scfc, ShortTerm, pipeline
+from ascgpu.features.base import Feature, Pooled
+from ascgpu.features.inputs import Duration, Tiles
 from ascgpu.features.transforms import pcm
 from ascgpu.systems import Ensemble
 from tests.helpers import computed, python, save, tone
@@ -67,6 +72,80 @@ def test_calls_copies_and_waits_do_not_grow_with_the_clips_of_a_batch(tmp_path, 
     assert (many <= 1.1 * few).all()
 
 
+@pytest.fixture
+def a_file_a_batch(monkeypatch):
+    return lambda: monkeypatch.setattr(pipeline, "Reading", partial(Reading, batch_bytes=1000))
+
+
+def test_many_batches_are_summarised_at_once_with_the_same_bits(tmp_path, a_file_a_batch):
+    sizes = []
+
+    @dataclass(frozen=True)
+    class Watched(Pooled):
+        def summarise_batch(self, clips):
+            sizes.append(len(clips))
+            return super().summarise_batch(clips)
+
+    paths = list(short_files(tmp_path, 12))
+    save(paths[3], tone(500), subtype="FLOAT")  # another format
+    inputs = [Watched(), Mfcc(), Duration(), Tiles(Pooled(), 0.125), *Ensemble().inputs]
+    together = computed(inputs, *paths)
+    a_file_a_batch()
+    for one, other in zip(together, computed(inputs, *paths), strict=True):
+        assert all(map(torch.equal, one, other))
+    assert sizes == [12, 12]
+
+
+def test_a_plugin_may_return_and_overwrite_its_samples(tmp_path, a_file_a_batch):
+    @dataclass(frozen=True, kw_only=True)
+    class Doubled(Feature):
+        def compute(self, samples, rate):
+            return samples.mul_(2)[:, None]
+
+    clips = [tone(300, seed) for seed in range(8)]
+    a_file_a_batch()
+    for clip, (doubled, mfcc) in zip(clips, computed([Doubled(), Mfcc()], *clips), strict=True):
+        np.testing.assert_array_equal(doubled, 2 * clip)
+        assert torch.equal(mfcc, Mfcc()(clip[:, 0], 16000))
+
+
+@pytest.mark.parametrize(
+    ("kind", "bad", "cause"),
+    [("audio", np.nan, "finite"), ("audio", 4e3, "±4000"), ("logmel", -np.inf, "finite")],
+)
+def test_bad_values_spoil_only_their_own_clip(kind, bad, cause):
+    shape, source = ((8000, 1) if kind == "audio" else (50, 40)), Source(kind, 16000)
+    clips = np.random.default_rng(0).normal(0, 0.1, (3, *shape)).astype("f4")
+    clips[1, -1, 0] = bad
+    requests = [Request(Samples(clip, 16000)) for clip in clips]
+    (batch,) = pipeline.stream(requests, [Mfcc()], source, torch.device("cpu"))
+    assert cause in str(batch.pieces[1].failure)
+    alone = computed([Mfcc()], clips[0], clips[2], kind=kind)
+    assert [torch.equal(a, b) for a, (b,) in zip(batch.inputs[Mfcc()], alone, strict=True)] == [
+        1,
+        1,
+    ]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_neighbours_stay_within_their_sequence(seed):
+    rng = np.random.default_rng(seed)
+    frames = Frames(torch.empty(99, 1), rng.integers(80, size=9), rng.integers(1, 14, 9))
+    steps = rng.integers(-5, 6, 4).tolist()
+    assert frames.neighbours(steps).tolist() == [
+        [start + min(max(time + step, 0), length - 1) for step in steps]
+        for start, length in zip(frames.starts, frames.lengths, strict=True)
+        for time in range(length)
+    ]
+
+
+@pytest.mark.parametrize("channels", [2, 255, 256, 257, 1024])
+def test_the_mix_of_many_loud_channels_does_not_overflow(channels):
+    raw = torch.tensor([[255, 255, 127] * channels, [0, 0, 128] * channels], dtype=torch.uint8)
+    mixed = pcm.mix(raw, SampleFormat(8000, channels, "int24"), [1 / channels] * channels)
+    np.testing.assert_allclose(mixed, [1, -1], 1e-6)
+
+
 def test_equal_clips_share_the_constant_q_transform(like_a_gpu):
     few, many = (counts_of(lambda n=n: Cqcc()(torch.ones(n, 2000), 16000)) for n in (2, 20))
     assert (many == few).all()
@@ -80,20 +159,21 @@ def test_nor_do_those_of_predicting(tmp_path, like_a_gpu, system):
     assert (many <= 1.3 * few).all()
 
 
-def test_buffers_are_reused_and_reading_stays_just_ahead(tmp_path):
+@pytest.mark.parametrize(("threads", "buffers"), [(1, 1), (2, 4)])
+def test_buffers_are_reused_and_reading_stays_just_ahead(tmp_path, threads, buffers):
     paths, allocated = list(short_files(tmp_path, 60)), []
 
     def allocate(size):
         allocated.append(size)
         return np.empty(size, np.uint8)
 
-    reading = Reading(Source(rate=16000), batch_bytes=50_000, threads=2, allocate=allocate)
+    reading = Reading(Source(rate=16000), batch_bytes=50_000, threads=threads, allocate=allocate)
     pieces = [
         [p.request for p in batch.pieces] for batch in batches([*map(Request, paths)], reading)
     ]
     assert len(pieces) > 20
     assert np.concatenate(pieces).tolist() == list(range(60))
-    assert len(allocated) == 4  # two for each thread
+    assert len(allocated) == buffers
 
 
 @pytest.mark.parametrize("encoding", ["int16", "int24", "int32"])

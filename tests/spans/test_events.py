@@ -8,6 +8,7 @@ import soundfile
 import torch
 
 import ascgpu
+from ascgpu.audio.arrays import Samples
 from ascgpu.audio.batches import Request
 from ascgpu.audio.cutting import Windows
 from ascgpu.audio.source import Source
@@ -152,3 +153,11 @@ def test_a_killed_survey_carries_on_but_reuses_nothing_stale(classifier, week, m
         save(path, field([]), RATE)
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
         assert files_read() == 1
+
+
+@pytest.mark.parametrize(("files", "workers"), [(50, 2), (150, 2), (1440, 2), (500, 4)])
+def test_workers_get_about_equal_shares_of_a_survey(files, workers):
+    minute = Samples(np.broadcast_to(np.float32(0), (30 * 48000, 1)), 48000)
+    sizes = [*map(len, events.EventFinder.groups([minute] * files, workers))]
+    assert sum(sizes) == files
+    assert max(sum(sizes[turn::workers]) for turn in range(workers)) < 1.06 * files / workers

@@ -22,6 +22,7 @@ from ascgpu.systems.background import Fisher
 from ascgpu.systems.base import Clips, Task
 from ascgpu.systems.models import ensemble
 from ascgpu.systems.models.background import Embedding
+from ascgpu.systems.models.recognition import Recognition
 from ascgpu.systems.models.tiled import tile_seconds
 from tests.helpers import computed, tone
 
@@ -220,3 +221,18 @@ def test_length_does_not_stand_in_for_an_arbitrary_label(system, tmp_path):
     assert "tiles of 0.12 s" in " ".join(classifier.results.notes)
     classifier.save(tmp_path / "model.safetensors")
     assert ascgpu.load(tmp_path).predict(clips[0], 16000) == classifier.predict(clips[0], 16000)
+
+
+def test_a_large_easy_class_does_not_raise_the_others_share_of_flags():
+    def flagged_share(background):
+        labels = np.repeat([0, 1, 2], [500, 500, background])
+        strengths = np.where(
+            labels < 2, np.linspace(0.3, 1.7, 500)[np.arange(len(labels)) % 500], 1
+        )
+        scores, plainness = np.eye(3)[labels] * strengths[:, None], np.zeros(len(labels))
+        recognition = Recognition.of(scores, labels, plainness, torch.device("cpu"))
+        flags = recognition.is_unfamiliar(torch.tensor(scores), torch.tensor(plainness))
+        return flags[:1000].float().mean().item()
+
+    # The easy class needs none of its 4%.
+    assert [flagged_share(500), flagged_share(5000)] == pytest.approx([0.06, 0.06], abs=0.003)
