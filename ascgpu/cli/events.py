@@ -52,6 +52,12 @@ def _save(
         )
 
 
+def _give_back_memory() -> None:
+    """glibc keeps what finished threads have freed, where later work cannot use it."""
+    with suppress(AttributeError, OSError, TypeError):  # other C libraries lack this call
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _surveyed(finder: EventFinder, inputs: Inputs) -> Iterator[tuple[Path, SurveyedFile | BadFile]]:
     """On a CPU, cores that each take their own files get further than cores that share a batch."""
     import torch
@@ -68,9 +74,7 @@ def _surveyed(finder: EventFinder, inputs: Inputs) -> Iterator[tuple[Path, Surve
         yield from survey_each(finder, inputs, workers)
     finally:
         torch.set_num_threads(threads)
-    # glibc keeps what the workers have freed, where the report cannot use it.
-    with suppress(AttributeError, OSError, TypeError):  # other C libraries lack this call
-        ctypes.CDLL(None).malloc_trim(0)
+    _give_back_memory()
 
 
 def label_events(
@@ -107,3 +111,4 @@ def label_events(
             emit(labels_text(outcome, args.format, classifier.source.rate))
     if (survey := FieldSurvey.of(finder, outcomes)).files:
         yield from _save(survey, output, args)
+        _give_back_memory()  # torch's CUDA build takes 0.1 GB more as the process exits
