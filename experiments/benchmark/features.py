@@ -2,7 +2,7 @@
 
 import multiprocessing
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,7 @@ from torch import Tensor
 
 import ascgpu
 from ascgpu.data.survey import survey
-from ascgpu.evaluation.preparation import FINGERPRINT, read_inputs
-from ascgpu.features.base import Input
+from ascgpu.evaluation.preparation import prepare, read_inputs
 from ascgpu.features.cqcc import Cqcc
 from ascgpu.features.mfcc import Mfcc
 from ascgpu.features.short_term import ShortTerm
@@ -24,7 +23,6 @@ from ascgpu.runtime import session
 from ascgpu.runtime.options import Runtime
 from ascgpu.systems.ensemble import Ensemble
 from ascgpu.systems.gmm import Gmm
-from ascgpu.systems.models.familiarity import BAND_PROFILE
 from experiments import formulas
 from experiments.benchmark.inputs import RATE, Inputs, sound, write_sounds
 from experiments.benchmark.pool_job import mfcc_of, transform, with_deltas
@@ -160,14 +158,17 @@ def _time_afresh(inputs: Inputs, work: Work) -> float:
     return best_time(work, 3 * inputs.scale, before=partial(_afresh, out, lambda: None))
 
 
-def _into_the_cache(inputs: Inputs, folder: Path, wanted: Sequence[Input]) -> Work:
+def _mfccs_of(corpus: ascgpu.Corpus) -> None:
+    read_inputs(corpus, survey(corpus.clips, corpus.settings), [Mfcc()])
+
+
+def _into_the_cache(inputs: Inputs, folder: Path, compute: Callable[[ascgpu.Corpus], Any]) -> Work:
     """A run's first stages: listing the files, their headers, and the features."""
     runtime = Runtime(device=str(inputs.device), cache_dir=str(inputs.scratch / "cached"))
 
     def work() -> None:
         with session.started(runtime):
-            corpus = ascgpu.read(folder)
-            read_inputs(corpus, survey(corpus.clips, corpus.settings), wanted)
+            compute(ascgpu.read(folder))
 
     return work
 
@@ -179,7 +180,7 @@ def files(inputs: Inputs) -> Iterator[Row]:
         for count, seconds in (1500, 1), (300, 5), (60, 30), (6, 300):
             count, seconds = inputs.scaled(count, 2), max(1, round(seconds * inputs.scale))
             folder = write_sounds(inputs.scratch / "files", count, seconds, 2)
-            ours = _into_the_cache(inputs, folder, [Mfcc()])
+            ours = _into_the_cache(inputs, folder, _mfccs_of)
             peer = partial(pool.map, partial(_peer_file, out=out), sorted(folder.rglob("*.wav")))
             yield Row(
                 "Files to cached MFCCs",
@@ -198,8 +199,8 @@ def many_files(inputs: Inputs) -> Iterator[Row]:
         for count, seconds in ((100, 30), (3000, 1))
     ]
     for name, system in ("gmm", Gmm()), ("ensemble", Ensemble()):
-        wanted = [*system.inputs, BAND_PROFILE, FINGERPRINT]
-        few, many = (_time_afresh(inputs, _into_the_cache(inputs, f, wanted)) for f in folders)
+        stages = partial(prepare, system=system)
+        few, many = (_time_afresh(inputs, _into_the_cache(inputs, f, stages)) for f in folders)
         case, growth = f"3,000 × 1 s, {name}", f"{many / few:.1f} times as long as 100 × 30 s"
         yield Row("Reading and features of 50 minutes", case, many, quality=growth)
     for folder in folders:
