@@ -11,9 +11,9 @@ from ascgpu.audio.batches import Batch, Piece, Reading, Request, batches
 from ascgpu.audio.formats import SampleFormat
 from ascgpu.audio.source import Source
 from ascgpu.core.frames import Frames, upload
-from ascgpu.features.base import Input
+from ascgpu.features.base import BandFeature, Input
 from ascgpu.features.cache import FeatureCache
-from ascgpu.features.extraction import Extracted, analyse, shortest_clip, summarise
+from ascgpu.features.extraction import Extracted, analyse, features_of, shortest_clip, summarise
 from ascgpu.features.overlap import shifts_of
 
 _GPU_BATCH_BYTES = 1 << 25
@@ -134,6 +134,8 @@ def stream(
     else:  # more threads need larger batches to share
         reading = replace(reading, batch_bytes=reading.batch_bytes * min(4, -(-threads // 4)))
     held, room = _Held(inputs), min(threads, _GPU_THREADS) if device.type == "cpu" else _GPU_THREADS
+    if not all(isinstance(feature, BandFeature) for feature in features_of(inputs)):
+        room = 0  # such as a network, which is so slow that holding would only delay the cache
     for batch in batches(requests, reading):
         held.add(batch, source, device, None if keep_silence else shortest)
         if max(held.size / _HELD_BYTES_A_THREAD, len(held.pieces) / _HELD_CLIPS_A_THREAD) >= room:

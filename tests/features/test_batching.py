@@ -94,6 +94,8 @@ def test_many_batches_are_summarised_at_once_with_the_same_bits(tmp_path, a_file
     for one, other in zip(together, computed(inputs, *paths), strict=True):
         assert all(map(torch.equal, one, other))
     assert sizes == [12, 12]
+    computed([Watched(), Cqcc()], *paths[:3])  # slow features reach the cache batch by batch
+    assert sizes[2:] == [1, 1, 1]
 
 
 def test_a_plugin_may_return_and_overwrite_its_samples(tmp_path, a_file_a_batch):
