@@ -10,12 +10,12 @@ models between calls. Folds 1 to 4 train, and fold 5 is scored.
 
 import argparse
 import os
-import resource
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime, timedelta
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -173,6 +173,10 @@ def _with_background(work: Path, rate: int) -> ascgpu.Classifier:
     )
 
 
+def _train_with_background(work: Path, rate: int) -> None:
+    _with_background(work, rate)
+
+
 def week(esc10: Path, work: Path, seed: int) -> None:
     """Synthetic: a minute of every second hour, for seven days, with fold 5's clips in noise."""
     labelled, surveyed = work / "labelled", work / f"week-{seed}"
@@ -206,13 +210,16 @@ def speed(esc10: Path, work: Path, seed: int, hours: float, rate: int) -> None:
         for number, path in enumerate(paths[len(sources) :]):
             os.link(paths[number % len(sources)], path)
     model, report = work / f"background-{rate}.safetensors", work / "report"
-    _with_background(work, rate)
+    if not model.exists():  # in another process, as a child inherits its parent's peak of memory
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            pool.submit(_train_with_background, work, rate).result()
     options = "--report", report, "--overwrite", "--cache-dir", work / f"cache-{time.time_ns()}"
     began = time.perf_counter()
-    subprocess.run(
-        [sys.executable, "-m", "ascgpu.predict", *map(str, (model, day, *options))], check=True
-    )
-    seconds, usage = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
+    line = [sys.executable, "-m", "ascgpu.predict", *map(str, (model, day, *options))]
+    _, status, usage = os.wait4(os.posix_spawn(sys.executable, line, os.environ), 0)
+    seconds = time.perf_counter() - began
+    if status:
+        sys.exit("The survey failed.")
     print(
         f"{hours:g} h in {seconds:.1f} s: {3600 * hours / seconds:.0f} times real time, "
         f"in {usage.ru_maxrss * 1024 / 1e9:.2f} GB"

@@ -5,7 +5,7 @@ depends on its own length alone, and so neither its neighbours nor the threads c
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,35 +66,34 @@ class Lanes:
         return (lengths - rows).clamp_(0, 1)
 
     @cached_property
-    def _rows(self) -> tuple[Tensor, ...]:
+    def _rows(self) -> Sequence[Tensor]:
         """For each batch, its frames' rows [B · R]."""
         starts, device = self.pieces.starts, self.pieces.values.device
         ends = np.stack([starts, starts + self.pieces.lengths - 1])[:, :, None]
         first, last = torch.as_tensor(ends, device=device)
         rows = (first + torch.arange(self.height, device=device)).clamp_(max=last)
-        return rows.view(-1).split(self.step * self.height)
+        return self.split(rows.view(-1), self.height)
 
     def _frames(self) -> Iterator[Tensor]:
-        values, starts, width = self.pieces.values, self.pieces.starts, self.pieces.width
-        firsts = np.arange(0, len(self), self.step)
-        # Rows that lie in order are read in place.
-        shifts = starts - self.height * np.arange(len(self))
-        is_odd = (shifts != shifts[firsts].repeat(self.step)[: len(self)]) | (
-            self.pieces.lengths < self.height
-        )
-        counts = np.diff(firsts, append=len(self))
-        facts = starts[firsts], counts, np.logical_or.reduceat(is_odd, firsts)
-        for number, (start, count, is_scattered) in enumerate(np.stack(facts, 1).tolist()):
-            if is_scattered:
-                gathered = self.scratch("frames", count * self.height, width)
-                rows = torch.index_select(values, 0, self._rows[number], out=gathered)
+        values, height, width = self.pieces.values, self.height, self.pieces.width
+        starts, lengths = self.pieces.starts.tolist(), self.pieces.lengths.tolist()
+        for number, first in enumerate(range(0, len(self), self.step)):
+            batch = slice(first, first + self.step)
+            run = range(starts[first], starts[first] + len(starts[batch]) * height, height)
+            if starts[batch] == [*run] and min(lengths[batch]) == height:  # read in place
+                rows = values[run.start : run.stop]
             else:
-                rows = values[start : start + count * self.height]
-            yield rows.view(count, self.height, width).to(self.index.device)
+                gathered = self.scratch("frames", len(run) * height, width)
+                rows = torch.index_select(values, 0, self._rows[number], out=gathered)
+            yield rows.view(len(run), height, width).to(self.index.device)
+
+    def split(self, values: Tensor, rows_a_lane: int = 1) -> Sequence[Tensor]:
+        """Each batch's part of [L · rows_a_lane, ...]."""
+        return [values] if len(self) <= self.step else values.split(self.step * rows_a_lane)
 
     def batches(self, *by_lane: Tensor) -> Iterator[tuple[Tensor, ...]]:
         """Each batch's frames [B, R, D], which are read only, and its part of each [L, ...]."""
-        return zip(self._frames(), *(values.split(self.step) for values in by_lane), strict=True)
+        return zip(self._frames(), *map(self.split, by_lane), strict=True)
 
     def pick(self, parameters: Tensor) -> Tensor:
         """Each lane's row [L, ...] of its sequence's [N, ...], or of a shared [1, ...]."""

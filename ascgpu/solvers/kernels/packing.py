@@ -1,7 +1,7 @@
 """Nearest centres in many solutions at once, for the torch pass of k-means."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
@@ -19,7 +19,7 @@ class Solutions:
 
     count: int  # S
     rows: Tensor | None  # [B · S · K] each solution's rows; None if they lie in that order already
-    owners: Tensor  # [B · C] each row's solution
+    owners: Tensor | None  # [B · C] each row's solution; None if there is only one
     ceilings: Tensor | None  # [B, 1, R]: inf for a real frame, and -inf for a repeat
     assignments: int  # real frames times their live solutions
     scratch: Scratch
@@ -32,8 +32,8 @@ class Solutions:
         return chosen.view(count, -1, length)
 
     def for_each_centre(self, values: Tensor) -> Tensor:
-        """The solutions' [B, S, R] for their centres: [B, C, R], until the next call."""
-        return self._select(values, self.owners)
+        """The solutions' [B, S, R] for their centres: [B, C or 1, R], until the next call."""
+        return values if self.owners is None else self._select(values, self.owners)
 
     def _mark_minima_(self, costs: Tensor) -> Tensor:
         """Overwrite [B, C, R] with 1 at each solution's minima, and return those: [B, S, R]."""
@@ -41,7 +41,7 @@ class Solutions:
         least = by_solution.unflatten(1, (self.count, -1)).amin(2)
         if self.ceilings is not None:
             least.clamp_(max=self.ceilings)
-        torch.eq(costs, least if self.count == 1 else self.for_each_centre(least), out=costs)
+        torch.eq(costs, self.for_each_centre(least), out=costs)
         return least
 
     def assign_(self, costs: Tensor, sizes: Tensor) -> Tensor:
@@ -92,17 +92,17 @@ class Packing:
         count, size = int(self._solutions[problems].max()), self._lengths[problems].max()
         places = (np.arange(len(lanes)) % step)[:, None]
 
-        def by_batch(table: np.ndarray, rows_a_lane: int) -> tuple[Tensor, ...]:
+        def by_batch(table: np.ndarray, rows_a_lane: int) -> Sequence[Tensor]:
             rows = table.reshape(len(lanes), -1) + places * rows_a_lane
             on_device = torch.as_tensor(rows.ravel(), device=lanes.index.device)
-            return on_device.split(step * rows.shape[1])
+            return lanes.split(on_device, rows.shape[1])
 
-        owners = by_batch(self._solution_of[problems, : lanes.size], count)
+        owners = by_batch(self._solution_of[problems, : lanes.size], count) if count > 1 else ()
         is_in_order = count * size == lanes.size
         rows = () if is_in_order else by_batch(self._rows_of[problems, :count, :size], lanes.size)
-        ceilings: tuple[Tensor, ...] = ()
+        ceilings: Sequence[Tensor] = ()
         if lengths.min() < lanes.height:
-            ceilings = lanes.real(self._scratch.dtype).sub_(0.5).mul_(math.inf).split(step)
+            ceilings = lanes.split(lanes.real(self._scratch.dtype).sub_(0.5).mul_(math.inf))
         firsts = np.arange(0, len(lanes), step)
         assignments = np.add.reduceat(lengths * self._solutions[problems], firsts).tolist()
         for its_owners, total, its_rows, its_ceilings in zip_longest(

@@ -161,7 +161,7 @@ def kmeans_step(
                 continue
             squared = least.add_(centred.square_().sum(2)[:, None]).clamp_(min=0)
             for column, distances in enumerate([squared, squared.sqrt()]):
-                out[..., column] = solutions.for_each_centre(distances).mul_(members).sum(2)
+                out[..., column] = (solutions.for_each_centre(distances) * members).sum(2)
         lanes.add_to(totals[used], torch.cat([sums, sizes[:, :, None]], 2))
     unpacked = totals.new_zeros(*live.shape, totals.shape[2])
     unpacked.flatten(0, 2).index_copy_(0, slots, totals.flatten(0, 1))
