@@ -18,7 +18,7 @@ from ascgpu.parallel import cores
 
 TALLEST = 1024  # rows of a lane
 _ROW_STEP = 64  # heights are multiples of this, so that few shapes occur
-_VALUES_A_CORE = 3 << 18  # in a batch: it stays in cache, and Python's share of the time is small
+_VALUES_A_CORE = 1 << 20  # in a batch: it stays in cache, and Python's share of the time is small
 _MOST_CPU_VALUES = 1 << 23  # the system hands larger blocks out afresh, page by page
 _GPU_VALUES = 1 << 26
 

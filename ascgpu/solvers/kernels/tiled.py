@@ -143,7 +143,7 @@ def kmeans_step(
     doubled, norms, shift = packed * -2, packed.square().sum(2, keepdim=True), shift[:, None]
     totals = packed.new_zeros(*packed.shape[:2], 3 if measure else width + 1, dtype=torch.float64)
     for lanes in in_lanes(
-        frames, packing.counts, _KMEANS_ROWS, lambda size: width + 2 * size, live.device
+        frames, packing.counts, _KMEANS_ROWS, lambda size: width + size, live.device
     ):
         used = slice(None), slice(lanes.size)
         sums = scratch("sums", len(lanes), lanes.size, 2 if measure else width)
