@@ -47,6 +47,7 @@ class Feature(Input):
     channel: Channel = "mono"
     reach: ClassVar[int] = 2  # a frame depends on this many frames' sound on either side
     copes_with_low_rates: ClassVar[bool] = False  # in an ensemble, with the top bands empty
+    libraries: ClassVar[tuple[str, ...]] = ()  # optional ones, whose versions join its cache key
 
     @property
     def feature(self) -> Feature:

@@ -27,6 +27,7 @@ from ascgpu.features.base import Input
 from ascgpu.runtime.store import Store, code_digest, digest, plugin_digest
 
 CODE = "features", "audio", "core/frames.py", "data/copies.py", "solvers/linear.py"
+_LIBRARIES = "torch", "torchaudio", "soundfile", "soxr", "av"
 _PACK_BYTES, _PACK_SECONDS = 1 << 24, 10.0  # a pack is closed when it reaches either
 # A pack is the count of its clips in 8 bytes, one of these for each clip, and then the rows.
 _ENTRY = np.dtype(
@@ -35,11 +36,14 @@ _ENTRY = np.dtype(
 
 
 @cache
-def _libraries() -> list[str]:
-    versions = [version(name) for name in ("torch", "torchaudio", "soundfile", "soxr", "av")]
-    with suppress(PackageNotFoundError):  # it runs the pretrained networks, and is optional
-        versions.append(version("transformers"))
-    return versions
+def _version(library: str) -> str | None:
+    with suppress(PackageNotFoundError):  # the feature that needs it then says so
+        return version(library)
+    return None
+
+
+def _libraries(wanted: Input) -> list[str | None]:
+    return [*map(_version, _LIBRARIES + (wanted.feature.libraries if wanted.feature else ()))]
 
 
 def _checksum(key: bytes, rows: np.ndarray) -> int:
@@ -66,9 +70,10 @@ class FeatureCache:
 
     def __init__(self, store: Store, inputs: Sequence[Input], source: Source, device: torch.device):
         self._store = store
-        shared = describe(source), device.type, code_digest(*CODE), _libraries()
+        shared = describe(source), device.type, code_digest(*CODE)
         self._folders = [
-            store.folder("features") / digest(describe(wanted), plugins, *shared)
+            store.folder("features")
+            / digest(describe(wanted), plugins, _libraries(wanted), *shared)
             if (plugins := plugin_digest(wanted))
             else None
             for wanted in inputs

@@ -27,6 +27,7 @@ class Pretrained(Feature):
     hash: Text | None = None
     trim: bool = False  # Whisper only: do not pad a clip to 30 s
     reach = 0  # every frame depends on its whole window, so dropping neighbours gains nothing
+    libraries = ("transformers",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
