@@ -17,13 +17,17 @@ _BANDS_A_BLOCK = 16
 _warnings_in_use = threading.Lock()  # `catch_warnings` is not thread-safe
 
 
+def in_whole_blocks(rows: int) -> int:
+    """The rows that the products work on. A lone block would be shared among the threads."""
+    return max(2, -(-rows // ROW_BLOCK)) * ROW_BLOCK
+
+
 def _in_blocks(rows: Tensor) -> Tensor:
     """[N, K] as [blocks, ROW_BLOCK, K], filled up with zeros."""
     count, width = rows.shape
-    blocks = max(2, -(-count // ROW_BLOCK))  # a lone block would be shared among the threads
-    if count < blocks * ROW_BLOCK:
-        rows = pad(rows, (0, 0, 0, blocks * ROW_BLOCK - count))
-    return rows.view(blocks, ROW_BLOCK, width)
+    if count < (filled := in_whole_blocks(count)):
+        rows = pad(rows, (0, 0, 0, filled - count))
+    return rows.view(filled // ROW_BLOCK, ROW_BLOCK, width)
 
 
 def _first_rows(blocks: Tensor, count: int) -> Tensor:

@@ -61,6 +61,7 @@ class Spectra:
 
     transformed: Tensor  # [T, bins] complex
     rate: int
+    # No `cached_property`: in Python 3.11, all threads would share its one lock.
     _values: dict[bool, Tensor] = field(default_factory=dict)
     _bands: dict[tuple[int, str, bool], Tensor] = field(default_factory=dict)
 
@@ -115,7 +116,7 @@ def _tapered_tiles(
         times = (torch.arange(length, device=device) + (start - first)).abs_()
         mirrored = samples.take(torch.sub(last, times.sub_(span).abs_(), out=times))
     # Whole blocks of rows spare `row_products` a copy. The rows past a tile's own are ignored.
-    rows = {n: max(2, -(-n // filters.ROW_BLOCK)) * filters.ROW_BLOCK for n in {*map(len, tiles)}}
+    rows = {n: filters.in_whole_blocks(n) for n in {*map(len, tiles)}}
     buffer, windows = samples.new_zeros(max(rows.values()), size), samples.unfold(0, length, 1)
     by_length = {n: (buffer[:n, :length], buffer[:filled]) for n, filled in rows.items()}
     bounds = edges.searchsorted([(tile.start, tile.stop) for tile in tiles]).tolist()
