@@ -21,8 +21,8 @@ _OPTIONS = {
     # Playlists and scripts name further files and addresses. Neither list admits them.
     "format_whitelist": f"{_STATING_LENGTH},{_OTHER_CONTAINERS}",
     "protocol_whitelist": "none",
-    "ignore_length": "1",  # of a WAV file, whose true end we have already determined
 }
+_WAV_OPTIONS = _OPTIONS | {"ignore_length": "1"}  # we have already determined its true end
 _MP3_LENGTH = re.compile(rb"(?:(?:Xing|Info)\0\0\0[\1\3\5\7\t\x0b\r\x0f]|VBRI.{10})(.{4})", re.S)
 _TAG_OR_PADDING = b"ID3", b"TAG", b"APETAGEX", b"LYRICS", bytes(4)
 _CLOCK_TIME = re.compile(r"(\d+):(\d+):(\d+\.?\d*)")
@@ -34,11 +34,10 @@ def _declared_seconds(
     """Where a file states no length FFmpeg estimates one, and does not say that it did."""
     kind = container.format.name.partition(",")[0]
     if kind == "mp3":
-        if not (length := _MP3_LENGTH.search(content.read_at(0, 64))) or not audio.rate:
+        rate = audio.codec_context.sample_rate
+        if not (length := _MP3_LENGTH.search(content.read_at(0, 64))) or not rate:
             return None
-        return (
-            int.from_bytes(length[1]) * (1152 if audio.rate >= 32000 else 576) / audio.rate or None
-        )
+        return int.from_bytes(length[1]) * (1152 if rate >= 32000 else 576) / rate or None
     if kind == "matroska":
         if clock := _CLOCK_TIME.match(audio.metadata.get("DURATION", "")):
             return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3]) or None
@@ -126,9 +125,10 @@ def open_stream(content: ByteRange) -> Iterator[Stream]:
         with _explaining_failures(content):
             yield from _blocks(_frames(container, audio, stream))
 
+    options = _WAV_OPTIONS if content.read_at(8, 4) == b"WAVE" else _OPTIONS
     with (
         _explaining_failures(content),
-        av.open(content, "r", container_options=_OPTIONS, metadata_errors="ignore") as container,
+        av.open(content, "r", container_options=options) as container,
     ):
         audio = _choose_audio(container)
         stream = Stream(blocks(), _declared_seconds(container, audio, content))

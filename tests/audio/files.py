@@ -69,10 +69,14 @@ class Pipe:
         self.write = target.write
 
 
-def by_ffmpeg(samples, container, codec, rate=RATE, piped=False, video_seconds=0, quality=None):
+def by_ffmpeg(
+    samples, container, codec, rate=RATE, piped=False, video_seconds=0, quality=None, title=""
+):
     """Without a codec there is no audio stream."""
     target = io.BytesIO()
     with av.open(Pipe(target) if piped else target, "w", container) as output:
+        if title:
+            output.metadata["title"] = title
         if video_seconds:
             video = output.add_stream("mpeg4", 1, width=32, height=32)
         if codec:

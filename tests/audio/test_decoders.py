@@ -85,6 +85,16 @@ def test_id3_tags_change_nothing(hear, kind):
     assert tagged.disagreement is None
 
 
+@pytest.mark.parametrize(
+    "container,codec", [("mp3", "libmp3lame"), ("ipod", "aac"), ("webm", "libopus")]
+)
+def test_a_tag_need_not_be_utf8(hear, container, codec):
+    content = by_ffmpeg(SOUND, container, codec, title="caf?? noise")
+    assert b"caf??" in content
+    heard = hear(content.replace(b"caf??", b"caf\xe9\xff"))
+    assert_array_equal(heard.samples, hear(content).samples)
+
+
 @pytest.mark.parametrize("container,subtype", [("FLAC", "PCM_24"), ("OGG", "VORBIS")])
 @pytest.mark.parametrize("is_large", [False, True])
 def test_flac_and_vorbis_have_soundfiles_values(hear, monkeypatch, container, subtype, is_large):
