@@ -90,15 +90,15 @@ def fingerprints(logmels: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return prints
 
 
-def timbres(prints: np.ndarray) -> np.ndarray:
-    """[N, values]: the mean and the deviation of each clip's bands, alike within a recording."""
-    return prints[:, _TIMBRE]
+def spectral_slopes(prints: np.ndarray) -> np.ndarray:
+    """[N, values] between the bands of each clip's mean spectrum: a recording's, at any gain."""
+    return np.diff(prints[:, _TIMBRE][:, :_TIMBRE_BANDS])
 
 
 def _are_copies(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """[pairs] bool, from the fingerprints [pairs, WIDTH] of each side."""
     frames = np.minimum(one[:, _FRAMES], other[:, _FRAMES])
-    one_spectrum = (timbres(one) - timbres(other))[:, : _TIMBRE_BANDS // 2].std(1) < _ONE_SPECTRUM
+    one_spectrum = (one - other)[:, _TIMBRE][:, : _TIMBRE_BANDS // 2].std(1) < _ONE_SPECTRUM
     needed = np.where(
         one_spectrum,
         np.interp(frames, _LENGTHS, _LIKENESS_IN_ONE_SPECTRUM),

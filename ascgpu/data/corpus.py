@@ -24,6 +24,7 @@ class Span:
     fault: str | None = None  # why it cannot be used
     is_unlabelled: bool = False  # it lies between the labels, and is background
     room: tuple[float, float] = (0.0, math.inf)  # the time around it that other labels leave free
+    padding: tuple[float, float] | None = None  # seconds before and after it that make it one clip
     labelled: tuple[float, float] | None = None  # once it is cut to length: the time it stands for
 
 
@@ -66,6 +67,11 @@ class Corpus:
     def classes(self) -> tuple[str, ...]:
         return tuple(sorted({clip.label for clip in self.clips}))
 
+    @property
+    def is_synthetic(self) -> bool:
+        """Whether these are the demo's scenes, by whichever layout they were listed."""
+        return all("ascgpu-demo" in clip.path.parts for clip in self.clips)
+
     def __repr__(self) -> str:
         return f"Corpus({len(self)} clips, {len(self.classes)} classes: {listing(self.classes)})"
 
@@ -76,7 +82,7 @@ def clean(text: str) -> str:
 
 
 def without_repeats(clips: Iterable[Clip]) -> list[Clip]:
-    """Each file once, in the order of names, so that the order of a list does not matter."""
+    """Each file once, in the order of paths, so that the order of a list does not matter."""
     unique: dict[Path, Clip] = {}
     spans = []  # which are checked against each other later
     for clip in clips:
@@ -89,7 +95,7 @@ def without_repeats(clips: Iterable[Clip]) -> list[Clip]:
                 f"{clip.name} is listed twice, with different labels, groups or folds "
                 f"({first.label!r}, {clip.label!r}). Keep one of the rows."
             )
-    return sorted([*unique.values(), *spans], key=lambda clip: clip.name)
+    return sorted([*unique.values(), *spans], key=lambda clip: str(clip.path))
 
 
 def classes_of(clips: list[Clip]) -> tuple[str, ...]:

@@ -7,10 +7,10 @@ from pathlib import Path, PureWindowsPath
 
 from ascgpu.core.errors import UserError
 from ascgpu.data.corpus import Clip, Corpus, clean
-from ascgpu.data.evidence import SPAN
 from ascgpu.data.folder import is_clutter
 from ascgpu.data.table import Files, read_rows
 
+_TUT_NAME = re.compile(r"([a-z]\d+)_\d+_\d+")  # recording_start_end, as TUT defines it
 _TAU_NAME = re.compile(r"[a-z_]+-(?P<city>[a-z]+)-(?P<location>\d+)-\d+-(?P<device>\w+)")
 
 
@@ -56,7 +56,9 @@ def _stem(listed: str) -> str:
 
 def _recording_of(first_name: str) -> str | None:
     """An evaluation clip that was first named audio/a042_53_83.wav is from the recording a042."""
-    span = SPAN.fullmatch(_stem(first_name)) if Path(first_name).suffix[1:2].isalpha() else None
+    span = (
+        _TUT_NAME.fullmatch(_stem(first_name)) if Path(first_name).suffix[1:2].isalpha() else None
+    )
     return span[1] if span else None
 
 
@@ -76,7 +78,8 @@ def _mapped_recordings(root: Path) -> dict[str, str]:
 def _clip(files: Files, cells: list[str], recordings: dict[str, str]) -> Clip:
     mapped = recordings.get(_stem(cells[0])) if recordings else None
     listed = _recording_of(cells[2]) or clean(cells[2]) if len(cells) > 2 else None
-    clip = files.clip(cells[0], cells[1], group=mapped or listed or None)
+    own = _TUT_NAME.fullmatch(_stem(cells[0]))
+    clip = files.clip(cells[0], cells[1], group=mapped or listed or (own and own[1]) or None)
     if tau := _TAU_NAME.fullmatch(clip.path.stem):
         tags = {"device": tau["device"], "city": tau["city"]}
         return replace(clip, group=clip.group or f"{tau['city']}-{tau['location']}", tags=tags)

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from ascgpu.core.errors import UserError, listing
-from ascgpu.data import copies, splits
+from ascgpu.data import splits
 from ascgpu.data.corpus import Clip, Corpus, classes_of, clean
-from ascgpu.data.evidence import NEARLY_ALL, folders_of
-from ascgpu.data.inference import Recordings, infer
-from ascgpu.data.links import components, members_by_key, pairs_by_key, pairs_of
+from ascgpu.data.grouping import Evidence, Grouping
+from ascgpu.data.links import members_by_key
 from ascgpu.data.splits import Fold
 from ascgpu.data.table import fold_name
 
 DEFAULT_FOLDS = 5
+_NEARLY_ALL = 0.9
 NO_GROUPS = "no groups: clips of one recording may be on both sides of a split"
 _HOW_TO_GROUP = (
-    "To say which files share a recording or a place, give each its own subfolder below the class, "
-    "or use data.pattern, data.group_level or a table's group column."
+    "To say which files share a recording or a place, use data.group_level, data.pattern or a "
+    "table's group column."
 )
 
 
@@ -95,29 +95,6 @@ def stated(corpus: Corpus, pattern: str | None, group_level: int | None) -> Corp
     return corpus if group_level is None else _by_level(corpus, group_level)
 
 
-def _groups_in_folds(
-    clips: list[Clip], prints: np.ndarray, originals: np.ndarray, count: int
-) -> np.ndarray:
-    """Groups under the data's own folds, where no fold's test clips may shape its training groups.
-
-    So clips that have the same roles in all folds are grouped on their own, and only stated groups
-    and files reach across. Those that do are joined to nothing else, or they would form a bridge.
-    """
-    parts = members_by_key((clip.trains, clip.tests) for clip in clips)
-    given = components(
-        len(clips),
-        pairs_by_key(clip.group for clip in clips),
-        pairs_by_key(clip.path for clip in clips),
-    )
-    parts_reached = np.bincount(np.concatenate([np.unique(given[part]) for part in parts]))
-    links = [pairs_of(given)]
-    for part in parts:
-        if len(inside := part[parts_reached[given[part]] == 1]):
-            recordings = infer([clips[i] for i in inside], prints[inside], originals[inside], count)
-            links.append(inside[pairs_of(recordings.cautious)])
-    return components(len(clips), *links)
-
-
 def _group_names(clips: list[Clip], names: list[str | None], groups: np.ndarray) -> list[str]:
     """A group goes by the name of its recording, or else by that of its first file."""
     titles: dict[int, str] = {}
@@ -137,140 +114,124 @@ def _coverage(clips: list[Clip], names: list[str | None]) -> tuple[int, bool]:
     totals = Counter(label for label, _ in files)
     named = Counter(label for (label, _), name in files.items() if name)
     unnamed = len({path for (_, path), name in files.items() if not name})
-    return unnamed, all(named[label] >= NEARLY_ALL * total for label, total in totals.items())
+    return unnamed, all(named[label] >= _NEARLY_ALL * total for label, total in totals.items())
 
 
-def _overlap(
-    folds: list[Fold], clips: list[Clip], recordings: Recordings
-) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Each fold's test clips that share a recording with its training, and those recordings."""
-    numbers = recordings.likely
-    shared = {fold.name: np.isin(numbers[fold.test], numbers[fold.train]) for fold in folds}
-    if not len(straddlers := splits.straddlers(folds, numbers)):
-        return shared, []
-    titles = _group_names(clips, recordings.names, numbers)
-    return shared, [titles[group] for group in straddlers]
+def _sources(clips: list[Clip], stated_by: tuple[str, ...], grouping: Grouping) -> list[str]:
+    """Where the groups came from, in words."""
+    sources = [*stated_by]
+    if grouping.source:
+        sources.append(f"{grouping.source} that the sound bears out")
+    if not all(grouping.names):
+        sources.append("similar sound")
+    if len({clip.path for clip in clips}) < len(clips):
+        sources.append("the files that were cut")
+    if grouping.duplicates:
+        sources.append(f"identical audio ({grouping.duplicates} duplicates)")
+    return sources
 
 
-def _leak(place: str, folds: list[Fold], shared: dict[str, np.ndarray]) -> str:
-    count = len(np.unique(np.concatenate([fold.test[shared[fold.name]] for fold in folds])))
-    return f"leak: {count} clips of {place} share a recording or a copy with training"
+def _summary(folds: str, sources: list[str], grouping: Grouping) -> dict[str, Any]:
+    return {
+        "folds": folds,
+        "grouped_by": sources,
+        "groups": len(np.unique(grouping.groups)),
+        "straddling_groups": [],
+        "untestable_classes": [],
+    }
 
 
-def _split_training(
-    clips: list[Clip], grouped_by: tuple[str, ...], prints: np.ndarray, folds: int | None, seed: int
+def split_for_training(
+    clips: list[Clip], stated_by: tuple[str, ...], prints: np.ndarray, folds: int | None, seed: int
 ) -> Split:
+    """`prints` [N, F] are the clips' fingerprints. Without a number of `folds`, the data's own are
+    kept."""
     classes, count = classes_of(clips), folds or DEFAULT_FOLDS
     places = {name: label for label, name in enumerate(classes)}
-    labels = np.array([places[clip.label] for clip in clips])
-    originals = copies.originals(prints)
-    recordings = infer(clips, prints, originals, count)
-    unnamed, is_named = _coverage(clips, recordings.names)
-    is_cut = len({clip.path for clip in clips}) < len(clips)
+    labels, everything = np.array([places[clip.label] for clip in clips]), np.arange(len(clips))
+    evidence = Evidence(clips, prints)
+    grouping = evidence.grouping(everything, count)
     official = [] if folds else splits.own_folds(clips, labels)
-    groups = _groups_in_folds(clips, prints, originals, count) if official else recordings.cautious
-    chosen = official or splits.generated_folds(
-        clips, labels, groups, count, seed, is_named or is_cut
+    chosen = [
+        # Models learn from their clips' groups, which the test clips must therefore not shape.
+        replace(fold, groups=evidence.grouping(fold.train, count).groups)
+        for fold in official or splits.generated_folds(labels, grouping.groups, count, seed)
+    ]
+    summary = _summary(
+        "own" if official else "generated", _sources(clips, stated_by, grouping), grouping
     )
 
-    sources = [*grouped_by, *recordings.sources] if is_named else [*grouped_by]
+    unnamed, is_named = _coverage(clips, grouping.names)
     notes, caveats = [], [] if is_named else [NO_GROUPS]
-    if not is_named and official:
-        notes.append(f"{unnamed} files show no recording to check the folds by. {_HOW_TO_GROUP}")
-    elif not is_named:
-        sources.append("runs of neighbouring names")
+    if unnamed:
+        guess = "Files that sound alike were kept together, which is a guess and tends to lower "
         notes.append(
-            f"{unnamed} files show no recording. Files with neighbouring names, or with very "
-            f"similar sounds, were kept together, which gave {len(np.unique(groups))} groups. That "
-            f"is a guess. {_HOW_TO_GROUP}"
+            f"For {unnamed} files, no folder or name shows a recording that the sound bears out. "
+            + ("The folds cannot be checked for them." if official else f"{guess}the score.")
+            + f" {_HOW_TO_GROUP}"
         )
-    elif unnamed:
-        notes.append(f"{unnamed} files show no group, and were grouped by their names and sounds.")
-    if not is_named and any(all(folders_of(clip)) for clip in clips):
-        notes.append(
-            "The subfolders were not all taken for recordings: they hold only some files, or "
-            "seem to cut across recordings. If they are recordings, use data.group_level."
-        )
-    if is_cut and not all(clip.span for clip in clips):
-        sources.append("the files that were cut")
-    if copy_count := len(clips) - len(np.unique(originals)):
-        sources.append(f"identical audio ({copy_count} copies)")
     if alike := [c for c in classes if sum(c.casefold() == d.casefold() for d in classes) > 1]:
         notes.append(
             f"These labels differ only in case, and are separate classes: {listing(alike)}."
         )
-    shared, straddling = _overlap(chosen, clips, recordings)
-    if straddling:
-        caveats.append(_leak("the folds", chosen, shared))
+
+    recordings = grouping.recordings
+    shared = {f.name: np.isin(recordings[f.test], recordings[f.train]) for f in chosen}
+    leaking = np.unique(np.concatenate([fold.test[shared[fold.name]] for fold in chosen]))
+    if len(leaking):
+        titles = _group_names(clips, grouping.names, recordings)
+        straddling = summary["straddling_groups"] = [
+            titles[n] for n in np.unique(recordings[leaking])
+        ]
+        caveats.append(leak_caveat(len(leaking), " of the folds"))
         notes.append(
             f"The data's own folds are kept, though {len(straddling)} recordings are on both sides "
             f"of one: {listing(straddling)}."
         )
     scored = {label for fold in chosen for label in labels[fold.test].tolist()}
     if untestable := [name for label, name in enumerate(classes) if label not in scored]:
+        summary["untestable_classes"] = untestable
         notes.append(
             f"Untestable, as all their clips are in one group or fold: {listing(untestable, 50)}."
         )
-    summary = {
-        "folds": "own" if official else "generated",
-        "grouped_by": sources,
-        "groups": len(np.unique(groups)),
-        "straddling_groups": straddling,
-        "untestable_classes": untestable,
-    }
-    final = Fold("test", np.arange(len(clips)), np.arange(0))
-    shared[final.name] = np.zeros(0, bool)
-    titles = _group_names(clips, recordings.names, groups)
-    return Split(groups, titles, chosen, final, shared, summary, notes, caveats, recordings.names)
+    final = Fold("test", everything, np.arange(0))
+    titles = _group_names(clips, grouping.names, grouping.groups)
+    return Split(
+        grouping.groups, titles, chosen, final, shared, summary, notes, caveats, grouping.names
+    )
 
 
-def _with_test_set(split: Split, clips: list[Clip], prints: np.ndarray) -> Split:
+def leak_caveat(clips: int, place: str = "") -> str:
+    return f"leak: {clips} clips{place} share a recording or a copy with training"
+
+
+def split_for_testing(
+    clips: list[Clip], stated_by: tuple[str, ...], prints: np.ndarray, shared: np.ndarray
+) -> Split:
+    """For clips that a trained model scores once. `shared` [N] overlap with its training audio."""
+    fold = Fold("test", np.arange(0), np.arange(len(clips)))
+    grouping = Evidence(clips, prints).grouping(fold.test, DEFAULT_FOLDS)
+    summary = _summary("none", _sources(clips, stated_by, grouping), grouping)
+    titles = _group_names(clips, grouping.names, grouping.groups)
+    notes, caveats = [], []
+    if shared.any():
+        names = listing(clips[index].name for index in np.flatnonzero(shared))
+        notes.append(f"These test clips overlap with the training audio: {names}.")
+        caveats.append(leak_caveat(shared.sum(), " of the test set"))
+    return Split(
+        grouping.groups, titles, [], fold, {fold.name: shared}, summary, notes, caveats, []
+    )
+
+
+def with_test_set(split: Split, tested: Split) -> Split:
     """The test set's groups are its own: it is compared with the training data, never joined."""
-    size, originals = len(split.groups), copies.originals(prints)
-    final = replace(split.final, test=np.arange(size, len(clips)))
-    tested = as_test_set(clips[size:], (), prints[size:])
-    shared, straddling = _overlap([final], clips, infer(clips, prints, originals, DEFAULT_FOLDS))
-    notes, caveats = list(split.notes), list(split.caveats)
-    if straddling:
-        caveats.append(_leak("the test set", [final], shared))
-        notes.append(
-            f"{len(straddling)} recordings are in both the training data and the test set, going "
-            f"by their names or their sound: {listing(straddling)}."
-        )
+    size = len(split.groups)
     return replace(
         split,
         groups=np.concatenate([split.groups, size + tested.groups]),
         group_names=split.group_names + tested.group_names,
-        recordings=split.recordings + tested.recordings,
-        final=final,
-        shared=split.shared | shared,
-        notes=notes,
-        caveats=caveats,
+        final=replace(split.final, test=size + tested.final.test),
+        shared=split.shared | tested.shared,
+        notes=split.notes + tested.notes,
+        caveats=split.caveats + tested.caveats,
     )
-
-
-def settle(
-    clips: list[Clip], grouped_by: tuple[str, ...], prints: np.ndarray, folds: int | None, seed: int
-) -> Split:
-    """Groups and folds for the training clips, which the separate test set's follow.
-
-    `prints` [N, F] are their fingerprints. Without a number of `folds`, the data's own are kept.
-    """
-    size = sum(not clip.held_out for clip in clips)
-    split = _split_training(clips[:size], grouped_by, prints[:size], folds, seed)
-    return split if size == len(clips) else _with_test_set(split, clips, prints)
-
-
-def as_test_set(clips: list[Clip], grouped_by: tuple[str, ...], prints: np.ndarray) -> Split:
-    """Groups for clips that are all scored once, by a model that is already trained."""
-    recordings = infer(clips, prints, copies.originals(prints), DEFAULT_FOLDS)
-    groups, fold = recordings.cautious, Fold("test", np.arange(0), np.arange(len(clips)))
-    summary = {
-        "folds": "none",
-        "grouped_by": [*grouped_by, *recordings.sources],
-        "groups": len(np.unique(groups)),
-        "straddling_groups": [],
-        "untestable_classes": [],
-    }
-    titles, shared = _group_names(clips, recordings.names, groups), np.zeros(len(clips), bool)
-    return Split(groups, titles, [], fold, {fold.name: shared}, summary, [], [], recordings.names)

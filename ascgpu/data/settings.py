@@ -1,7 +1,7 @@
 """The settings that every layout of data has."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from ascgpu.core.errors import UserError
 from ascgpu.core.settings import FoldCount, Settings, Text, number, whole
@@ -35,4 +35,3 @@ class DataSettings(InputSettings):
     ignore: tuple[Text, ...] = (UNKNOWN, *FLAG_LABELS)  # spans with these labels are no class
     report_audio: bool = True  # the report plays and draws the most confident mistakes
     on_error: Literal["stop", "skip"] = "stop"
-    is_synthetic: ClassVar[bool] = False

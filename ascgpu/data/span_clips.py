@@ -17,7 +17,7 @@ from ascgpu.audio.cutting import Excerpt
 from ascgpu.core.errors import UserError
 from ascgpu.data.corpus import MOST_CLIPS, Clip
 from ascgpu.data.settings import DataSettings
-from ascgpu.data.spans import by_file, span_in, times_of
+from ascgpu.data.spans import by_file, labelled_times, span_in, times_of
 
 _SHORTEST, _LONGEST, _FOR_POINTS = 0.5, 10.0, 2.0  # seconds in a clip, where the spans decide
 _FEWEST_BACKGROUND = 200  # clips; or as many as all other classes have, if that is more
@@ -26,10 +26,17 @@ _MOST_STRETCHES = 64
 Cut = tuple[Clip, Excerpt]  # a span, narrowed to the part that one clip stands for, and its audio
 
 
+def _padded_seconds(span: Clip) -> float:
+    start, end = times_of(span)
+    return end - start + sum(span_in(span).padding or ())
+
+
 def clip_seconds(spans: list[Clip], settings: DataSettings) -> float:
     """What the settings say, or else the median length of the training spans."""
     if settings.clip_seconds:
         return settings.clip_seconds
+    if padded := [s for s in spans if span_in(s).padding and not s.held_out]:
+        return round(sorted(map(_padded_seconds, padded))[len(padded) // 2], 3)
     events = [s for s in spans if not s.held_out and s.label != settings.background]
     lengths = [end - start for start, end in map(times_of, events) if end > start]
     usual = np.clip(np.median(lengths), _SHORTEST, _LONGEST) if lengths else _FOR_POINTS
@@ -38,6 +45,10 @@ def clip_seconds(spans: list[Clip], settings: DataSettings) -> float:
 
 def _cuts_of(span: Clip, seconds: float) -> Iterator[Cut]:
     (start, end), (earliest, latest) = times_of(span), span_in(span).room
+    if padding := span_in(span).padding:
+        first = max(0.0, start - padding[0])
+        yield span, Excerpt(first, end + padding[1], first, end)
+        return
     count = max(1 + (end - start > 1.25 * seconds), int((end - start) / seconds + 1e-6))
     if end - start >= seconds:
         earliest, latest = start, end
@@ -81,7 +92,11 @@ def cuts_by_file(
     spans: list[Clip], lengths: np.ndarray, seconds: float, background: str | None
 ) -> list[list[Cut]]:
     """`lengths` [spans] are those of their files, as headers claim them: they only plan."""
-    events = [span for span in spans if span.label != background]
+    if not any(span_in(s).padding and abs(_padded_seconds(s) / seconds - 1) < 0.02 for s in spans):
+        # A run's own clips are cut afresh if another length is asked for.
+        spans = [replace(span, span=replace(span_in(span), padding=None)) for span in spans]
+    events = [span for span in spans if span.label != background or span_in(span).padding]
+    is_event = {*map(id, events)}
     if sum(end - start for start, end in map(times_of, events)) > seconds * MOST_CLIPS:
         raise UserError(
             f"In clips of {seconds:g} s, the spans would give more than {MOST_CLIPS} clips. Check "
@@ -93,7 +108,7 @@ def cuts_by_file(
     cuts: list[Cut] = []
     for held_out in False, True:  # the test set must not decide which clips train
         labelled = [cut for s in events if s.held_out == held_out for cut in _cuts_of(s, seconds)]
-        stretches = [s for s in spans if s.label == background and s.held_out == held_out]
+        stretches = [s for s in spans if id(s) not in is_event and s.held_out == held_out]
         cuts += [*labelled, *_background(stretches, labelled, length_of, seconds)]
     cuts.sort(key=lambda cut: (cut[0].held_out, cut[0].name, cut[1].start))
     excerpts = {id(span): excerpt for span, excerpt in cuts}
@@ -105,10 +120,11 @@ def _stretch_numbers(clips: list[Clip], count: int) -> np.ndarray:
 
     A span is divided only if it is longer than a stretch.
     """
-    places = np.array([span_in(clip).place for clip in clips])
-    _, inverse, sizes = np.unique(places, return_inverse=True, return_counts=True)
+    labels, labelled = np.array([c.label for c in clips]), np.array([*map(labelled_times, clips)])
+    opens_span = (labels[1:] != labels[:-1]) | (labelled[1:, 0] > labelled[:-1, 1] + 1e-4)
+    spans = np.append(0, opens_span.cumsum())
     starts, ends = np.array([*map(times_of, clips)]).T
-    may_part = (places[1:] != places[:-1]) | (sizes[inverse[1:]] > len(clips) / count)
+    may_part = opens_span | (np.bincount(spans)[spans[1:]] > len(clips) / count)
     may_part &= starts[1:] >= np.maximum.accumulate(ends)[:-1] - 1e-4
     firsts = np.maximum.accumulate(np.arange(len(clips)) * np.append(True, may_part))
     return firsts * count // len(clips)

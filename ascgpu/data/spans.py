@@ -21,6 +21,11 @@ def times_of(clip: Clip) -> tuple[float, float]:
     return clip.start, math.inf if clip.end is None else clip.end
 
 
+def labelled_times(clip: Clip) -> tuple[float, float]:
+    """The time that a clip stands for, which may be less or more than it holds."""
+    return (clip.span and clip.span.labelled) or times_of(clip)
+
+
 def span_in(clip: Clip) -> Span:
     assert clip.span
     return clip.span
@@ -108,13 +113,15 @@ def _of_file(written: list[Clip], settings: DataSettings) -> tuple[list[Clip], d
     usable = [span for span in spans if span_in(span).place not in faults]
     usable = list(_with_room(usable, [span for span in spans if span.label != background]))
     # Where a line's times cannot be read, any stretch of the file may hold its sound.
-    if background and not any(span_in(s).fault and s.end == 0 for s in written):
+    is_unreadable = any(span_in(s).fault and s.end == 0 for s in written)
+    is_cut = any(span_in(s).padding for s in written)  # by a run, which listed its background too
+    if background and not (is_unreadable or is_cut):
         usable += _gaps(written, background)
     return sorted(usable, key=times_of), faults
 
 
 def settled(corpus: Corpus, settings: DataSettings) -> Corpus:
-    """With its spans checked and grouped by file, and with the background class if one is asked."""
+    """With its spans checked, and with the background class if one is asked."""
     written = [clip for clip in corpus.clips if clip.span]
     if not written and not corpus.failures:
         if settings.background and not any(clip.held_out for clip in corpus.clips):
@@ -137,9 +144,4 @@ def settled(corpus: Corpus, settings: DataSettings) -> Corpus:
         {c.label for c in written if not span_in(c).fault} - {c.label for c in clips} - {""}
     ):
         notes.append(f"No span with these labels was used (see data.ignore): {listing(left_out)}.")
-    grouped_by = corpus.grouped_by
-    if not any(clip.group for clip in clips):
-        clips, grouped_by = [replace(clip, group=clip.name) for clip in clips], ("the files",)
-    return replace(
-        corpus, clips=clips, grouped_by=grouped_by, notes=tuple(notes), failures=failures
-    )
+    return replace(corpus, clips=clips, notes=tuple(notes), failures=failures)

@@ -1,6 +1,5 @@
 """Folds: the data's own, or seeded and stratified ones that keep groups whole."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +13,7 @@ class Fold:
     name: str
     train: np.ndarray  # clip indices
     test: np.ndarray
+    groups: np.ndarray | None = None  # [train] as the training clips alone show them
 
 
 def _fold(name: str, train: np.ndarray, test: np.ndarray, labels: np.ndarray) -> Fold:
@@ -42,21 +42,10 @@ def grouped_folds(labels: np.ndarray, groups: np.ndarray, count: int, seed: int)
     return [Fold(str(index + 1), fold.train, fold.test) for index, fold in enumerate(scored)]
 
 
-def generated_folds(
-    clips: list[Clip], labels: np.ndarray, groups: np.ndarray, count: int, seed: int, named: bool
-) -> list[Fold]:
-    """`grouped_folds`, or why there can be none. `named`: the groups are more than a guess."""
-    lone = {
-        clips[np.argmax(labels == label)].label
-        for label in np.unique(labels)
-        if named and np.ptp(groups[labels == label]) == 0
-    }
-    sizes = Counter(clip.label for clip in clips)
-    if small := [f"{name} ({n})" for name, n in sizes.items() if n < count and name not in lone]:
-        raise UserError(
-            f"Too few clips for {count} folds in: {listing(small, 20)}. Add recordings, lower "
-            "data.folds (2 at least), or cut long files with data.clip_seconds."
-        )
+def generated_folds(labels: np.ndarray, groups: np.ndarray, count: int, seed: int) -> list[Fold]:
+    """Up to `count` folds, but no more than some class has groups."""
+    groups_by_class = np.bincount(np.unique(np.stack([labels, groups]), axis=1)[0])
+    count = min(count, groups_by_class.max())
     if not (folds := grouped_folds(labels, groups, count, seed)):
         raise UserError(
             "No class has two groups (recordings or locations, with their copies), so nothing can "
@@ -84,9 +73,3 @@ def own_folds(clips: list[Clip], labels: np.ndarray) -> list[Fold]:
                 "their classes, or leave the folds out to have them made."
             )
     return folds
-
-
-def straddlers(folds: list[Fold], groups: np.ndarray) -> np.ndarray:
-    """The groups that some fold has on both sides."""
-    shared = [np.intersect1d(groups[fold.train], groups[fold.test]) for fold in folds]
-    return np.unique(np.concatenate(shared))

@@ -39,7 +39,7 @@ def train_fold(
 
     `earlier` is for the final model: what each fold found. That model sees no test clips.
     """
-    training = task.select(fold.train)
+    training = task.training_for(fold)
     if system.is_optimistic:
         training = OptimisticTask.of(training, None if earlier else task.select(fold.test), earlier)
     with stage("training"), torch.random.fork_rng([task.device] * (task.device.type == "cuda")):
@@ -124,14 +124,18 @@ class CrossValidation:
         """From the other folds or, if there are none, from inner folds of the training clips."""
         if len(outcomes) == 1:
             name, train = outcome.fold.name, outcome.fold.train
+            task = self.dataset.task.training_for(outcome.fold)
             outcomes = [
                 self.run(
                     Fold(
-                        f"{name}, calibration {inner.name}", train[inner.train], train[inner.test]
+                        f"{name}, calibration {inner.name}",
+                        train[inner.train],
+                        train[inner.test],
+                        task.groups[inner.train],
                     ),
                     self.dataset.tiles[name],
                 )
-                for inner in self.dataset.task.select(train).inner_folds(_INNER_FOLDS)
+                for inner in task.inner_folds(_INNER_FOLDS)
             ]
         return self.calibrate(outcomes, outcome.fold.test)
 

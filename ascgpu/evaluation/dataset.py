@@ -7,6 +7,7 @@ import numpy as np
 from ascgpu.data import groups
 from ascgpu.data.corpus import Clip, classes_of
 from ascgpu.data.span_clips import in_stretches
+from ascgpu.evaluation.overlap import TrainingSet
 from ascgpu.evaluation.preparation import Prepared
 from ascgpu.features.inputs import Tiles
 from ascgpu.runtime.session import current, stage
@@ -26,6 +27,7 @@ class Dataset:
     tiles: dict[str, float | None]  # by fold: the seconds of tile that its training clips need
     notes: list[str]
     caveats: list[str]
+    training_set: TrainingSet | None = None
 
 
 def labelled(prepared: Prepared, classes: tuple[str, ...], split: groups.Split, seed: int) -> Task:
@@ -53,9 +55,16 @@ def assemble(prepared: Prepared, system: System, seed: int) -> Dataset:
     prepared = stretched or prepared
     corpus, classes = prepared.corpus, classes_of(prepared.clips)
     with stage("grouping"):
-        split = groups.settle(
-            prepared.clips, corpus.grouped_by, prepared.fingerprints, corpus.settings.folds, seed
+        prints, size = prepared.fingerprints, sum(not clip.held_out for clip in prepared.clips)
+        split = groups.split_for_training(
+            prepared.clips[:size], corpus.grouped_by, prints[:size], corpus.settings.folds, seed
         )
+        training_set = TrainingSet.of(prints[:size], split.recordings)
+        if tested := prepared.clips[size:]:
+            shared = training_set.shares(tested, prints[size:])
+            split = groups.with_test_set(
+                split, groups.split_for_testing(tested, (), prints[size:], shared)
+            )
     task, notes = labelled(prepared, classes, split, seed), [*prepared.notes, *split.notes]
     tiles = {f.name: tile_seconds(task.select(f.train)) for f in (*split.folds, split.final)}
     if lengths := sorted({seconds for seconds in tiles.values() if seconds}):
@@ -67,5 +76,5 @@ def assemble(prepared: Prepared, system: System, seed: int) -> Dataset:
             "and a clip scores the mean of its tiles."
         )
     caveats = [*split.caveats, *[OPTIMISTIC] * system.is_optimistic]
-    caveats += [SYNTHETIC] * corpus.settings.is_synthetic + [ONE_RECORDING] * bool(stretched)
-    return Dataset(prepared.clips, task, split, tiles, notes, caveats)
+    caveats += [SYNTHETIC] * corpus.is_synthetic + [ONE_RECORDING] * bool(stretched)
+    return Dataset(prepared.clips, task, split, tiles, notes, caveats, training_set)

@@ -54,7 +54,8 @@ class Requests:
                 request = Request(cuts[0][0].origin, excerpts)
                 planned.append((request, [span for span, _ in cuts], cuts[-1][1].end))
                 count += len(cuts)
-        planned.sort(key=lambda plan: plan[1][0].held_out)  # the test set's clips come last
+        places = {(c.path, c.held_out): place for place, c in enumerate(surveyed.clips)}
+        planned.sort(key=lambda plan: places[plan[1][0].path, plan[1][0].held_out])
         requests, listed, reaches = ([plan[n] for plan in planned] for n in range(3))
         return Requests(requests, listed, np.array(reaches), count, seconds)  # type: ignore[arg-type]
 

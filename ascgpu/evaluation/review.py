@@ -6,6 +6,7 @@ from typing import Protocol
 
 from ascgpu.data.corpus import Clip
 from ascgpu.data.listening import sound_at
+from ascgpu.data.spans import labelled_times
 from ascgpu.report.media import Example
 
 _HEARD = 9
@@ -19,6 +20,14 @@ class Verdict(Protocol):
     def predicted(self) -> str: ...
     @property
     def probability(self) -> float: ...
+
+
+def _times(clip: Clip) -> list[object]:
+    """The labelled span, and the seconds around it that make it the very clip that was scored."""
+    if clip.end is None:
+        return [""] * 4
+    start, end = (round(time, 6) for time in labelled_times(clip))
+    return [start, end, round(start - clip.start, 6) + 0.0, round(clip.end - end, 6) + 0.0]
 
 
 @dataclass(frozen=True)
@@ -62,16 +71,15 @@ class Review:
     def table(self) -> list[list[object]]:
         """With a header, as `data=table` reads it."""
         clips, suspects = [clip for clip, _ in self.rows], self.suspects
-        times = [(c.span and c.span.labelled) or (c.start, c.end) for c in clips]
         columns: dict[str, Sequence[object]] = {"path": [str(c.path.absolute()) for c in clips]}
-        if any(end is not None for _, end in times):
-            columns["start"] = ["" if end is None else round(start, 6) for start, end in times]
-            columns["end"] = ["" if end is None else round(end, 6) for _, end in times]
+        if any(clip.end is not None for clip in clips):
+            times = zip(*map(_times, clips), strict=True)
+            columns |= zip(("start", "end", "pad_before", "pad_after"), times, strict=True)
         columns["label"] = [clip.label for clip in clips]
         doubts = [v for _, v in self.rows[:suspects] if v] + [None] * (len(clips) - suspects)
         columns["suggested"] = [v.predicted if v else "" for v in doubts]
         columns["probability"] = [v.probability if v else "" for v in doubts]
-        if all(clip.group for clip in clips):
+        if all(clip.group for clip in clips) and len({clip.path for clip in clips}) > 1:
             columns["group"] = [clip.group for clip in clips]
         if all(len(clip.tests) == 1 for clip in clips):
             columns["fold"] = [clip.tests[0] for clip in clips]

@@ -46,17 +46,17 @@ def evaluate(classifier: Classifier, corpus: Corpus) -> Results:
         corpus = replace(corpus, settings=settings)
     surveyed = survey(corpus.clips, corpus.settings, classifier.source)
     prepared = read_inputs(corpus, surveyed, [*classifier.inputs, FINGERPRINT])
-    split = groups.as_test_set(prepared.clips, corpus.grouped_by, prepared.fingerprints)
-    notes, caveats = [*prepared.notes], [SYNTHETIC] * corpus.settings.is_synthetic
-
-    if not classifier.training_set:
+    notes, shared = [*prepared.notes], np.zeros(len(prepared.clips), bool)
+    if classifier.training_set:
+        shared = classifier.training_set.shares(prepared.clips, prepared.fingerprints)
+    else:
         notes.append("This model does not remember its training audio, so overlap is not checked.")
-    elif (shared := classifier.training_set.shares(prepared.fingerprints, split.recordings)).any():
-        split = replace(split, shared={split.final.name: shared})
-        caveats.append(f"leak: {shared.sum()} clips share a recording or a copy with training")
-        names = listing(prepared.values.names[shared])
-        log.warning(f"These clips overlap with the training audio, by sound or by name: {names}.")
-        notes.append(f"These overlap with the training audio, by sound or by name: {names}.")
+    split = groups.split_for_testing(
+        prepared.clips, corpus.grouped_by, prepared.fingerprints, shared
+    )
+    for note in split.notes:
+        log.warning(note)
+    notes, caveats = notes + split.notes, split.caveats + [SYNTHETIC] * corpus.is_synthetic
 
     present = {clip.label for clip in prepared.clips}
     new = sorted(present - {*classifier.classes})

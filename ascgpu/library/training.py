@@ -1,6 +1,5 @@
 """`ascgpu.cross_validate` and `ascgpu.fit`, and the run that both are views of."""
 
-from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,10 +13,8 @@ from ascgpu.core.errors import UserError, listing
 from ascgpu.core.settings import Seed, checked, short_repr
 from ascgpu.core.tensors import Packer
 from ascgpu.data.corpus import Corpus
-from ascgpu.data.groups import DEFAULT_FOLDS
 from ascgpu.evaluation.crossval import CrossValidation, Outcome, score, train_fold
 from ascgpu.evaluation.dataset import assemble
-from ascgpu.evaluation.overlap import TrainingSet
 from ascgpu.evaluation.preparation import prepare
 from ascgpu.evaluation.results import Results
 from ascgpu.evaluation.scoring import results_of, scores_of, versions
@@ -72,7 +69,8 @@ class Training:
         inputs = [wanted for wanted in inputs if not wanted.for_training_only]
         familiarity: Familiarity | Recognition
         if self._system.knows_plain_sounds:
-            plainness = np.concatenate([outcome.plainness for outcome in outcomes])
+            # A fold that trained on one class has no detector.
+            plainness = np.concatenate([o.plainness or [0] * len(o.scores) for o in outcomes])
             familiarity = Recognition.of(*validation.held_out(outcomes), plainness, task.device)
         else:
             familiarity, inputs = Familiarity.of(task), [*inputs, BAND_PROFILE]
@@ -87,10 +85,7 @@ class Training:
             caveats=tuple(dataset.caveats),
             system=short_repr(self._asked),
             clip_seconds=round(float(np.median(durations)), 3),
-            training_set=TrainingSet.of(
-                self._prepared.fingerprints[final.train],
-                dataset.split.recordings[: len(final.train)],
-            ),
+            training_set=dataset.training_set,
             device=task.device,
         )
 
@@ -176,15 +171,6 @@ def cross_validate(
     return _run(data, system, folds, seed, options, final=False)[0]
 
 
-def _folds_that_fit(data: Corpus) -> int | None:
-    """Fewer than usual, if a class has too few files for that."""
-    if not isinstance(data, Corpus) or data.settings.folds or data.settings.clip_seconds:
-        return None
-    rarest = min(Counter(clip.label for clip in data.clips if not clip.held_out).values())
-    has_folds = any(clip.tests for clip in data.clips)
-    return None if has_folds or rarest >= DEFAULT_FOLDS else max(2, rarest)
-
-
 def fit(
     data: Corpus,
     system: System | str | None = None,
@@ -197,6 +183,6 @@ def fit(
 
     Its probabilities are calibrated by a cross-validation, which is then its `results`.
     """
-    _, classifier = _run(data, system, folds or _folds_that_fit(data), seed, options, final=True)
+    _, classifier = _run(data, system, folds, seed, options, final=True)
     assert classifier
     return replace(classifier, runtime=Runtime(**options))  # type: ignore[arg-type]

@@ -69,6 +69,10 @@ class Task:
             shares=None if self.shares is None else self.shares[indices],
         )
 
+    def training_for(self, fold: Fold) -> Self:
+        training = self.select(fold.train)
+        return training if fold.groups is None else replace(training, groups=fold.groups)
+
     def throughout(self, change: Callable[[Task], Task]) -> Task:
         """Apply a change to every set of clips that the task holds."""
         return change(self)

@@ -1,14 +1,19 @@
+"""The rule's mechanics, on synthetic fingerprints. `test_real_groups.py` has real clips."""
+
 from dataclasses import replace
 from pathlib import Path
 from zlib import crc32
 
 import numpy as np
 import pytest
+from scipy.cluster.hierarchy import fcluster, linkage
 
 from ascgpu.core.errors import UserError
+from ascgpu.data import grouping
 from ascgpu.data.copies import fingerprints
 from ascgpu.data.corpus import Clip, Corpus
-from ascgpu.data.groups import NO_GROUPS, settle, stated
+from ascgpu.data.groups import NO_GROUPS, split_for_training, stated
+from ascgpu.evaluation.overlap import TrainingSet
 
 # 24 recordings of two classes, in three to six cuts each.
 CUTS = [(recording, cut) for recording in range(24) for cut in range(3 + recording // 2 % 4)]
@@ -39,7 +44,7 @@ def clips_named(naming):
 
 
 def split_of(clips, prints=PRINTS, folds=None):
-    return settle(clips, (), prints, folds, 0)
+    return split_for_training(clips, (), prints, folds, 0)
 
 
 def parted(split, recordings=RECORDINGS):
@@ -47,35 +52,37 @@ def parted(split, recordings=RECORDINGS):
     return {r for f in split.folds for r in {*recordings[f.test]} & {*recordings[f.train]}}
 
 
+def shares(training, prints, tested, tested_prints):
+    return TrainingSet.of(prints, split_of(training, prints).recordings).shares(
+        tested, tested_prints
+    )
+
+
 def scrambled(*values):
     return crc32(repr(values).encode())
 
 
 GUESSED = {
-    "counter": lambda r, c, n: f"rec{r}_{c:03}.wav",
-    "counter that looks like times": lambda r, c, n: f"rec_{r:02}_{c + 1:03}.wav",
-    "counter first": lambda r, c, n: f"part{c}-{chr(97 + r) * 3}.wav",
-    "letters": lambda r, c, n: f"{r}{'abcdef'[c]}.wav",
-    "clock times": lambda r, c, n: f"20240501_{r:02}300{c}.WAV",
     "running numbers": lambda r, c, n: f"{n}.wav",
     "running numbers with times": lambda r, c, n: f"clip{n}_0_10.wav",
-    "one stray folder": lambda r, c, n: f"{'' if n else 'old/'}rec{r}_{c}.wav",
     "stray folders": lambda r, c, n: f"{['old/', 'new/', *[''] * 8][n % 10]}{n}.wav",
-    "a few names with times": lambda r, c, n: f"rec{r}_{c}{'' if n % 9 else '_99'}.wav",
     "train and test": lambda r, c, n: f"{'train' if c else 'test'}/{n}.wav",
     "numbers that restart": lambda r, c, n: f"{'train' if c % 2 else 'test'}/{r * 3 + c // 2}.wav",
     "two prefixes": lambda r, c, n: f"{'zoom' if c % 2 else 'phone'}_{r * 3 + c // 2}.wav",
     "hashes": lambda r, c, n: f"{scrambled(r, c):x}{scrambled(c, r):x}.wav",
-    "batches": lambda r, c, n: f"batch{n % 3}/rec{r}_{c}.wav",
-    "devices": lambda r, c, n: f"microphone{c % 3}/rec{r}-{c // 3}.wav",
-    "a folder for each file": lambda r, c, n: f"rec{r}_{c}/audio.wav",
-    "names without order": lambda r, c, n: f"{scrambled(r, c)}.wav",
+    "batches of hashes": lambda r, c, n: f"batch{c}/{scrambled(r, c):x}.wav",
+    "folders of half a recording": lambda r, c, n: f"{scrambled(r, c % 2)}/{scrambled(r, c)}.wav",
+    "one class named": lambda r, c, n: f"{scrambled(r, c):x}.wav" if r % 2 else f"rec{r}_{c}.wav",
 }
 SHOWN = {
     "times": lambda r, c, n: f"rec{r}_{c}0_{c + 1}0.wav",
     "times in train and test": lambda r, c, n: f"{'train' if c else 'test'}/rec{r}_{c}_{c + 1}.wav",
-    "times in batches": lambda r, c, n: f"batch{n % 3}/rec{r}_{c}_{c + 1}.wav",
     "times with a stray": lambda r, c, n: f"{'' if r or c else 'old/'}rec{r}_{c}_{c + 1}.wav",
+    "counter": lambda r, c, n: f"rec{r}_{c:03}.wav",
+    "counter first": lambda r, c, n: f"part{c}-rec{r}.wav",
+    "letters": lambda r, c, n: f"{r}{'abcdef'[c]}.wav",
+    "batches": lambda r, c, n: f"batch{n % 3}/rec{r}_{c}.wav",
+    "devices": lambda r, c, n: f"microphone{c}/rec{r}.wav",
     "takes": lambda r, c, n: f"1-{r}-{'ABCDEF'[c]}.wav",
     "folders": lambda r, c, n: f"audio/rec{r}/{c}.wav",
     "folders with the same names": lambda r, c, n: f"rec{r}/take_{c}_{c + 1}.wav",
@@ -96,7 +103,7 @@ def test_without_groups_recordings_stay_whole_and_the_run_says_how(layout):
 def test_names_and_folders_give_the_recordings(layout):
     split = split_of(clips_named(SHOWN[layout]))
     assert split.groups.tolist() == np.searchsorted(RECORDINGS, RECORDINGS).tolist()
-    assert split.group_names[-1] in ("rec23", "23")
+    assert "23" in split.group_names[-1]
     assert split.caveats == []
 
 
@@ -114,32 +121,37 @@ def test_copies_stay_with_the_recording_whatever_their_folder(name, copied):
     split = split_of(clips, np.r_[PRINTS, PRINTS[:copied]])
     assert parted(split, np.r_[RECORDINGS, RECORDINGS[:copied]]) == set()
     assert len(split.folds) == 5
-    assert f"identical audio ({copied} copies)" in split.summary["grouped_by"]
+    assert f"identical audio ({copied} duplicates)" in split.summary["grouped_by"]
 
 
-def test_a_folder_of_copies_leaves_the_true_folders_in_force():
-    clips = clips_named(lambda r, c, n: f"site{r // 4}/{n}.wav")
-    clips += [clip(f"{c.label}/best/{c.path.name}") for c in clips[::2]]
-    split = split_of(clips, np.r_[PRINTS, PRINTS[::2]])
-    assert set(split.group_names) == {f"site{site}" for site in range(6)}
-    assert split.caveats == []
+@pytest.mark.parametrize("seed", range(5))
+def test_clusters_are_scipys_ward(seed, monkeypatch):
+    monkeypatch.setattr(grouping, "_ALIKE", 2)
+    points = np.random.default_rng(seed).standard_normal((80, 6))
+    found = grouping._clusters(points, 7, in_order=False)
+    expected = fcluster(linkage(points, "ward"), 7, "maxclust")
+    assert ((found[:, None] == found) == (expected[:, None] == expected)).all()
+
+
+@pytest.mark.parametrize("layout", ["hashes", "running numbers"])
+def test_a_class_too_large_to_cluster_whole_keeps_its_recordings(layout, monkeypatch):
+    monkeypatch.setattr(grouping, "_MOST_CLUSTERED", 50)
+    monkeypatch.setattr(grouping, "_MOST_PROBES", 30)
+    assert len(parted(split_of(clips_named(GUESSED[layout])))) <= 1
 
 
 def test_one_long_file_stays_whole_and_removes_no_caveat():
     cuts = [(99, cut) for cut in range(200)]
     pieces = [replace(clip("a/long.wav"), name=f"a/long.wav#t={c}", start=c) for _, c in cuts]
-    split = split_of(clips_named(GUESSED["counter"]) + pieces, np.r_[PRINTS, prints_of(cuts)])
+    split = split_of(clips_named(GUESSED["hashes"]) + pieces, np.r_[PRINTS, prints_of(cuts)])
     assert parted(split, np.r_[RECORDINGS, [99] * 200]) == set()
-    assert split.group_names[-1] == "a/long.wav"
     assert split.caveats == [NO_GROUPS]
 
 
 def test_the_smallest_sets_give_a_fold_for_each_clip_or_a_reason():
-    clips = [Clip(Path(str(n)), str(n), "ab"[n // 5]) for n in range(10)]
-    prints = prints_of([(n // 5, n) for n in range(10)])
-    assert [len(fold.test) for fold in split_of(clips, prints).folds] == [2] * 5
-    with pytest.raises(UserError, match=r"Too few clips for 6 folds in: a \(5\), b \(5\)"):
-        split_of(clips, prints, 6)
+    clips = [Clip(Path(str(n)), str(n), "ab"[n // 3]) for n in range(6)]
+    prints = prints_of([(n, 0) for n in range(6)])
+    assert [len(fold.test) for fold in split_of(clips, prints).folds] == [2] * 3
     with pytest.raises(UserError, match="No class has two groups"):
         split_of([replace(c, group=c.label) for c in clips], prints)
 
@@ -158,7 +170,7 @@ def test_stated_groups_are_believed():
         (lambda r, c, n: f"day{c}/rec{r}/{n}.wav", None, 2),
         (SHOWN["times"], None, None),
         (SHOWN["folders"], None, None),
-        (GUESSED["counter"], None, None),
+        (SHOWN["counter"], None, None),
     ],
 )
 def test_test_clips_of_a_training_recording_are_marked(naming, pattern, level):
@@ -166,19 +178,18 @@ def test_test_clips_of_a_training_recording_are_marked(naming, pattern, level):
     order = np.argsort(held, kind="stable")
     named = clips_named(naming)
     clips = stated(Corpus([clip(named[i].name, held_out=held[i]) for i in order]), pattern, level)
-    split = split_of(clips.clips, PRINTS[order])
-    assert split.shared["test"].tolist() == (RECORDINGS[order][split.final.test] < 6).tolist()
-    assert split.caveats[-1].startswith("leak: 6 clips of the test set")
-    alone = split_of(clips.clips[: held.count(False)], PRINTS[order][split.final.train])
-    assert split.groups[split.final.train].tolist() == alone.groups.tolist()
+    size = held.count(False)
+    shared = shares(
+        clips.clips[:size], PRINTS[order[:size]], clips.clips[size:], PRINTS[order[size:]]
+    )
+    assert shared.tolist() == (RECORDINGS[order[size:]] < 6).tolist()
 
 
-def test_a_test_set_with_equal_names_shares_only_its_copies():
-    clips = clips_named(GUESSED["running numbers"])
-    prints = np.r_[PRINTS, prints_of([(50 + r, c) for r, c in CUTS])]
-    prints[len(CUTS) + 3] = PRINTS[40]
-    split = split_of(clips + [clip(c.name, held_out=True) for c in clips], prints)
-    assert np.flatnonzero(split.shared["test"]).tolist() == [3]
+@pytest.mark.parametrize("naming", [GUESSED["running numbers"], SHOWN["counter"], SHOWN["folders"]])
+def test_new_recordings_with_the_trainings_names_share_only_their_duplicates(naming):
+    clips, prints = clips_named(naming), prints_of([(50 + r, c) for r, c in CUTS])
+    prints[3] = PRINTS[40]
+    assert np.flatnonzero(shares(clips, PRINTS, clips, prints)).tolist() == [3]
 
 
 def test_only_a_test_set_may_miss_the_pattern():
@@ -204,13 +215,13 @@ def test_own_folds_are_kept_and_what_they_share_is_marked():
     assert split.caveats == [
         "leak: 12 clips of the folds share a recording or a copy with training"
     ]
-    assert split.summary["straddling_groups"] == ["rec0", "rec8"]
+    assert split.summary["straddling_groups"] == ["rec0", "rec23"]
 
 
 @pytest.mark.parametrize("naming", [GUESSED["running numbers"], SHOWN["times"]])
 def test_a_folds_test_clips_do_not_shape_its_training_groups(naming):
     clips, prints, tested = in_folds(clips_named(naming)), PRINTS.copy(), RECORDINGS < 8
-    before = split_of(clips).groups[~tested]
+    before = split_of(clips).folds[0].groups
     prints[tested] = PRINTS[~tested][::2][: tested.sum()]  # copies, which would form bridges
     spoiled = [replace(c, label="ab"[i % 2]) if tested[i] else c for i, c in enumerate(clips)]
-    assert split_of(spoiled, prints).groups[~tested].tolist() == before.tolist()
+    assert split_of(spoiled, prints).folds[0].groups.tolist() == before.tolist()

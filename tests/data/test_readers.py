@@ -158,7 +158,7 @@ def test_untidy_folders_give_the_tidy_result(train, tmp_path):
 def folds_of(corpus):
     prints = np.random.default_rng(0).standard_normal((len(corpus), copies.WIDTH), np.float32)
     prints[:, -2] = 0  # no audio, so no two clips are copies
-    split = groups.settle(corpus.clips, corpus.grouped_by, prints, None, 0)
+    split = groups.split_for_training(corpus.clips, corpus.grouped_by, prints, None, 0)
     if split.summary["folds"] != "own":
         return len(corpus), len(corpus.classes), 0, None
     straddling = len(split.summary["straddling_groups"])

@@ -34,7 +34,8 @@ def recordings(root, name):
     for label, recording, cut in np.ndindex(2, 3, 2):
         save(
             root / "ab"[label] / name.format(r=recording, c=cut, e=cut + 1),
-            tone(400 + 900 * label, 2 * recording + cut),
+            tone(400 + 900 * label, 2 * recording + cut)
+            + tone(2500 + 1500 * recording, cut + 9 * label),
         )
     return root
 
@@ -42,9 +43,8 @@ def recordings(root, name):
 @pytest.mark.parametrize(
     "name,settings,evidence",
     [
-        ("site{r}/{c}.wav", [], "subfolders"),
-        ("audio/site{r}/{c}.wav", [], "subfolders"),
-        ("site{r}_{c}0_{e}0.wav", [], "recording_start_end"),
+        ("site{r}/{c}.wav", [], "folders that the sound bears out"),
+        ("site{r}_{c}0_{e}0.wav", [], "file names that the sound bears out"),
         ("day{c}/site{r}/x.wav", ["data.group_level=2"], "folder level 2"),
         ("{c} at site{r}.wav", [r"data.pattern=site(\d)"], "pattern"),
         ("{c} at site{r}.wav", [r"data.pattern=(?P<group>site(?P<fold>\d))"], "pattern"),
@@ -82,7 +82,7 @@ def test_identical_audio_stays_together_in_any_container(train, tones):
             tones / f"low/copy{number}.flac",
             soundfile.read(tones / f"low/{number}.wav", dtype="int16")[0],
         )
-    assert "identical audio (5 copies)" in train.on_folder(tones)["split"]["grouped_by"]
+    assert "identical audio (5 duplicates)" in train.on_folder(tones)["split"]["grouped_by"]
     folds = {row["path"]: row["fold"] for row in read_csv(train.out / "predictions.csv")}
     assert all(folds[f"low/{n}.wav"] == folds[f"low/copy{n}.flac"] for n in range(5))
 
@@ -94,18 +94,18 @@ def test_a_class_with_one_group_is_untestable_and_recall_is_pooled(train, tmp_pa
         save(root / f"lone/site0/{clip}.wav", tone(3000, clip))
         save(root / f"two/site1/{clip}.wav", tone(5000, clip))
         save(root / f"two/site2/{clip}.wav", tone(5000, clip + 3))
-    results = train("data=folder", f"data.path={root}", f"system={system}")
+    results = train("data=folder", f"data.path={root}", f"system={system}", "data.group_level=1")
     assert results["split"]["untestable_classes"] == ["lone"]
     assert results["recall_pooled"]
     assert list(results["recall"]) == ["a", "b", "two"]
     assert ascgpu.load(train.out).predict(root / "lone/site0/0.wav").label == "lone"
 
 
-def test_too_little_data_for_the_folds_is_explained(train, tmp_path):
-    train.folder_run(tone_folder(tmp_path / "few", clips=3)).fails("low (3)", "data.folds")
-    for label, clip in np.ndindex(2, 6):
-        save(tmp_path / f"lone/{label}/day{label}/{clip}.wav", tone(300, clip + 9 * label))
-    train.folder_run(tmp_path / "lone").fails("No class has two groups")
+def test_rare_classes_lower_the_folds_in_the_command_as_in_the_library(train, tmp_path):
+    results = train.on_folder(root := tone_folder(tmp_path / "few", clips=3))
+    assert (len(results["folds"]), results["accuracy"]) == (3, 100)
+    assert len(ascgpu.fit(ascgpu.read(root), "svm").results.folds) == 3
+    train.folder_run(root, "data.group_level=0").fails("No class has two groups")
 
 
 def test_long_files_are_cut_into_clips_that_stay_with_their_file(train, tmp_path):
@@ -119,14 +119,14 @@ def test_long_files_are_cut_into_clips_that_stay_with_their_file(train, tmp_path
 
 
 def test_a_test_set_with_the_training_recordings_is_marked(train, tmp_path):
-    save(tmp_path / "test/a/site1_90_99.wav", tone(400, 77))
+    save(tmp_path / "test/a/site1_90_99.wav", tone(400, 77) + tone(4000, 78))
     results = train.on_folder(
         recordings(tmp_path / "data", "site{r}_{c}0_{e}0.wav"), f"data.test={tmp_path / 'test'}"
     )
     assert results["caveats"] == [
         "leak: 1 clips of the test set share a recording or a copy with training"
     ]
-    assert "by their names or their sound: site1" in train.finished.out
+    assert "overlap with the training audio: a/site1_90_99.wav" in train.finished.out
     assert "every clip shares a recording" in train.finished.out
 
 

@@ -8,6 +8,7 @@ import pytest
 import ascgpu
 from ascgpu.audio import batches
 from ascgpu.audio.cutting import Excerpt, Excerpts
+from ascgpu.data.groups import NO_GROUPS
 from ascgpu.systems.gmm import Gmm
 from tests.helpers import SMALL_GMM, read_csv, read_samples, save
 from tests.spans.recordings import RATE, audacity, calls, field, labelled_folder
@@ -24,7 +25,7 @@ def cuts(results):
 def test_a_files_spans_share_a_group_and_the_background_is_a_class(field_run):
     results = json.loads((field_run / "results.json").read_bytes())
     assert results["recall"] == {"background": 100, "frog": 100, "owl": 100}
-    assert results["caveats"] == []
+    assert results["caveats"] == [NO_GROUPS]  # as for any five files
     rows = read_csv(field_run / "predictions.csv")
     assert {(row["path"].partition("#")[0], row["group"]) for row in rows} == {
         (f"{n}.wav", f"{n}.wav") for n in range(5)
@@ -90,6 +91,15 @@ def test_a_single_file_is_split_into_stretches_of_time(tmp_path):
     edges = np.ravel(sorted((min(times), max(times)) for times in by_fold.values()))
     assert len(edges) == 10
     assert (np.diff(edges) > -1e-3).all()
+
+
+def test_one_file_with_five_spans_gives_a_model(tmp_path):
+    spans = [(3 * n + 1, 3 * n + 2, "frog" if n == 4 else "owl") for n in range(5)]
+    save(tmp_path / "night.wav", field(spans, 16), RATE)
+    (tmp_path / "night.txt").write_text(audacity(spans))
+    classifier = ascgpu.fit(ascgpu.read(tmp_path), device="cpu")
+    heard = classifier.assess([field([(0, 1, name)], 1, 7) for name in ("frog", "owl")], RATE)[0]
+    assert heard.argmax(1).tolist() == [0, 1]
 
 
 def test_a_wrong_label_is_heard_listed_and_corrected(train, tmp_path):
