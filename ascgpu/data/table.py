@@ -6,11 +6,12 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ascgpu.core.errors import UserError
+from ascgpu.core.errors import UserError, listing
 from ascgpu.core.files import cell_value
 from ascgpu.data.corpus import MOST_CLIPS, Clip, Corpus, Span, clean
 from ascgpu.data.times import span_of
@@ -21,10 +22,20 @@ NAMES = {
     "label": "scenelabel scene class classname classlabel category eventlabel",
     "group": "groupid recording recordingid location locationid site identifier srcfile fsid",
     "fold": "cvfold foldid",
-    "start": "starttime starttimes starts startsec startseconds begin begintime begintimes onset",
-    "end": "endtime endtimes ends endsec endseconds stop stoptime offset",
+    "start": "start begin onset from tmin xmin timemin mintime",
+    "end": "end stop offset to until finish tmax xmax timemax maxtime",
 }
 _TIMES = "start", "end"
+# Seconds in each unit that a time column's name may give. None: it depends on a rate.
+_UNITS = {
+    "s|secs?|seconds?": 1.0,
+    "ms|msecs?|millis|millisecs?|milliseconds?": 1e-3,
+    "us|μs|microseconds?": 1e-6,
+    "mins?|minutes?": 60.0,
+    "samples?|frames?|index|idx": None,
+}
+_UNIT = "|".join(_UNITS)
+_AROUND_A_TIME = "t|time|timestamp|event|segment|seg|clip|call|label|annotation|pos|position|at|in"
 Row = tuple[int, list[str]]  # a line number, and the cells
 
 
@@ -72,10 +83,34 @@ def columns_named(header: list[str], name: str) -> list[int]:
     return [index for index, cell in enumerate(header) if plain_name(cell) == plain_name(name)]
 
 
+def _named_as(role: str, cell: str) -> re.Match[str] | None:
+    """A time's name may have more around it, as `t_start`, `Begin Time (s)` and `end_ms` do."""
+    pattern = "|".join(NAMES[role].split())
+    if role in _TIMES:
+        more = f"(?:{_AROUND_A_TIME}){{0,2}}"
+        pattern = f"(?P<before>ms|sec|sample|frame)?{more}(?:{pattern}){more}(?P<after>{_UNIT})?"
+    return re.fullmatch(pattern, plain_name(cell))
+
+
 def _candidates(header: list[str], role: str, chosen: str | None) -> list[int]:
     exact = columns_named(header, chosen or role)
-    usual = [index for index, cell in enumerate(header) if plain_name(cell) in NAMES[role].split()]
+    usual = [index for index, cell in enumerate(header) if _named_as(role, cell)]
     return exact if exact or chosen else usual
+
+
+def _unit_of(path: Path, role: str, name: str) -> float:
+    """In seconds. A column that the user chose may give its unit as its last word."""
+    match = _named_as(role, name)
+    word = (match["before"] or match["after"]) if match else re.sub(r".*[\W_](?=\w)", "", name)
+    unit = next(
+        (u for names, u in _UNITS.items() if re.fullmatch(names, plain_name(word or ""))), 1.0
+    )
+    if unit is None:
+        raise UserError(
+            f"{path}: the column {name!r} counts samples or frames. Give the times in seconds, "
+            "as start and end, or use data.whole_files=true."
+        )
+    return unit
 
 
 def _find_header(path: Path, chosen: Mapping[str, str | None], needed: list[str]) -> list[Row]:
@@ -94,10 +129,17 @@ def _find_header(path: Path, chosen: Mapping[str, str | None], needed: list[str]
     )
 
 
-def read_records(
+@dataclass(frozen=True)
+class _Record:
+    line: int
+    cells: dict[str, str]  # by role
+    others: list[tuple[str, str]]  # the columns without a role: their names and cells
+
+
+def _read_records(
     path: Path, chosen: Mapping[str, str | None], roles: list[str]
-) -> list[dict[str, str]]:
-    """One mapping of role to text for each row."""
+) -> tuple[dict[str, str], list[_Record]]:
+    """The name of each role's column, and the rows."""
     needed = [role for role in roles if role in ("path", "label")]
     (_, header), *rows = _find_header(path, chosen, needed)
     columns = {}
@@ -112,7 +154,14 @@ def read_records(
             columns[role] = candidates[0]
         elif chosen.get(role):
             raise UserError(f"{path} has no column {chosen[role]!r}. It has: {', '.join(header)}.")
-    if len(lone := [role for role in _TIMES if role in columns]) == 1:
+    lone = [role for role in _TIMES if role in columns]
+    if (
+        len(lone) == 1
+        and not chosen.get(lone[0])
+        and plain_name(header[columns[lone[0]]]) in ("from", "to")
+    ):
+        del columns[lone[0]]  # alone, these words seldom mean a time
+    elif len(lone) == 1:
         raise UserError(
             f"{path} has the column {header[columns[lone[0]]]!r}, but spans need both start and "
             "end. Add the other, name it with data.start_column or data.end_column, or use "
@@ -130,15 +179,19 @@ def read_records(
         record = {role: cell_value("".join(cells[i : i + 1])) for role, i in columns.items()}
         if any("\n" in text for text in record.values()):
             raise UserError(f"{path}, line {line}: a cell runs over lines. Is a quote left open?")
-        records.append(record | {"line": str(line)})
+        padded = cells + [""] * len(header)
+        others = [(name, padded[i]) for i, name in enumerate(header) if i not in columns.values()]
+        records.append(_Record(line, record, others))
+    if not records:
+        raise UserError(f"{path} lists no recordings: it has only its header.")
     for role in (role for role in columns if role not in _TIMES):
-        blank = [record["line"] for record in records if not record[role]]
+        blank = [record.line for record in records if not record.cells[role]]
         if blank and (role in needed or len(blank) < len(records)):
             raise UserError(
                 f"{path}, line {blank[0]}: the {header[columns[role]]!r} cell is empty "
                 f"({len(blank)} such). Fill it in, or delete the row."
             )
-    return records
+    return {role: header[index] for role, index in columns.items()}, records
 
 
 class Files:
@@ -178,26 +231,41 @@ def fold_name(text: str) -> str:
     return str(int(number[1])) if number else clean(text)
 
 
-def _span_of_record(path: Path, record: dict[str, str]) -> dict[str, Any]:
+def _span_of_record(path: Path, record: _Record, units: list[float]) -> dict[str, Any]:
     """A clip's fields. A row with neither start nor end is about its whole file."""
-    if not any(record.get(role) for role in _TIMES):
+    if not any(record.cells.get(role) for role in _TIMES):
         return {}
-    place = f"{path.name}, line {record['line']}"
+    place = f"{path.name}, line {record.line}"
     try:
-        start, end = span_of(clean(record["start"]), clean(record["end"]))
+        start, end = span_of(clean(record.cells["start"]), clean(record.cells["end"]), units=units)
     except UserError as error:
         return {"end": 0.0, "span": Span(place, fault=str(error))}
     return {"start": start, "end": end, "span": Span(place)}
 
 
+def _require_one_row_a_file(path: Path, clips: list[Clip], records: list[_Record]) -> None:
+    """Rows that differ about one whole file are likely spans, under names that are not known."""
+    firsts: dict[Path, _Record] = {}
+    for clip, record in zip(clips, records, strict=True):
+        first = record if clip.span else firsts.setdefault(clip.path, record)
+        if first.others != record.others:
+            names = [repr(cell[0]) for cell in record.others if cell not in first.others]
+            raise UserError(
+                f"{path}, lines {first.line} and {record.line}: {clip.name} is listed twice, with "
+                f"different {listing(names)}. If the rows are spans, name their times with "
+                "data.start_column and data.end_column. If not, use data.whole_files=true."
+            )
+
+
 def read_paths(path: Path) -> tuple[list[Path], list[str]]:
     """The files that a table names, relative to its folder, and notes on what was passed over."""
-    files, records = Files(path.parent), read_records(path, {}, ["path"])
-    if not records:
-        raise UserError(f"{path} lists no recordings.")
-    has_times = _candidates(_find_header(path, {}, ["path"])[0][1], "start", None)
-    notes = [f"The times in {path} are not used: its files are labelled from start to end."]
-    return [files.clip(record["path"]).path for record in records], notes if has_times else []
+    files, (_, records) = Files(path.parent), _read_records(path, {}, ["path"])
+    paths, notes = [files.clip(record.cells["path"]).path for record in records], []
+    if _candidates([name for name, _ in records[0].others], "start", None):
+        notes.append(f"The times in {path} are not used: its files are labelled from start to end.")
+    elif len(set(paths)) < len(paths):
+        notes.append(f"{path} has files on several rows: each is labelled once, from start to end.")
+    return paths, notes
 
 
 def read_table(
@@ -208,14 +276,18 @@ def read_table(
         raise UserError(f"{path} is a folder. Give the table's file, or use data=folder.")
     files = Files(root or path.parent)
     roles = [role for role in NAMES if not (whole_files and role in _TIMES)]
+    names, records = _read_records(path, chosen, roles)
+    units = [_unit_of(path, role, names[role]) for role in _TIMES if role in names]
     clips = [
         files.clip(
-            record["path"],
-            record["label"],
-            group=clean(record.get("group", "")) or None,
-            tests=(fold_name(record["fold"]),) if record.get("fold") else (),
-            **_span_of_record(path, record),
+            record.cells["path"],
+            record.cells["label"],
+            group=clean(record.cells.get("group", "")) or None,
+            tests=(fold_name(record.cells["fold"]),) if record.cells.get("fold") else (),
+            **_span_of_record(path, record, units),
         )
-        for record in read_records(path, chosen, roles)
+        for record in records
     ]
+    if not whole_files:
+        _require_one_row_a_file(path, clips, records)
     return Corpus(clips, ("the table's group column",) if any(c.group for c in clips) else ())
