@@ -71,11 +71,13 @@ def train_into(folder: Path, job: TrainJob, shares_gpus: bool = False) -> Result
                 return finished
         results, classifier = training.run(job.final, to_disk=True)
         results = replace(results, config=kinds.describe(vars(job)))
-        for path in [*(folder / name for name in _OUTPUTS), *folder.glob(".*.part")]:
-            path.unlink(missing_ok=True)
-        files.write(folder / RUN_KEY, key)
-        if classifier:
-            classifier.save(folder / MODEL)
-        results.write_into(folder)
+
+        def write_run(staged: Path) -> None:
+            files.write(staged / RUN_KEY, key)
+            if classifier:
+                classifier.save(staged / MODEL)
+
+        files.remove_partial(folder)
+        results.write_into(folder, write_run)
         training.forget()
         return results

@@ -29,6 +29,30 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """A temporary folder within `folder`, for files that replace others only once all are whole."""
+    staged = folder / f".{uuid.uuid4().hex}.part"
+    try:
+        staged.mkdir(parents=True)
+        yield staged
+    except OSError as error:
+        if error.filename and Path(error.filename).is_relative_to(staged):
+            error.filename = str(folder / Path(error.filename).relative_to(staged))
+        raise
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+
+
+def remove_partial(folder: Path) -> None:
+    """What a killed process left half written."""
+    for path in folder.glob(".*.part"):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
 def write(path: Path, content: str | bytes) -> None:
     with atomic(path) as partial:
         partial.write_bytes(

@@ -2,6 +2,7 @@
 
 import csv
 import os
+from collections.abc import Callable
 from dataclasses import astuple, dataclass, field, fields
 from pathlib import Path
 from typing import Self
@@ -9,12 +10,13 @@ from typing import Self
 from ascgpu.core import files
 from ascgpu.core.errors import UserError
 from ascgpu.evaluation.review import Review
-from ascgpu.report import page, text
-from ascgpu.report.record import LABELS, PREDICTIONS, RESULTS, Record, read_record
+from ascgpu.report import details, page, text
+from ascgpu.report.record import FIGURES, LABELS, MODEL, PREDICTIONS, RESULTS, Record, read_record
 from ascgpu.runtime.console import log
 from ascgpu.runtime.store import file_digest
 
 RUN_KEY = ".run"  # the file in which the train command notes whose results a folder holds
+_LABELS_DIGEST = f".{LABELS}.digest"
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,26 @@ class ScoredClip:
 _COLUMNS = [column.name for column in fields(ScoredClip)]
 
 
-def _write_labels(path: Path, review: Review) -> None:
+def _keep_edited_labels(folder: Path) -> None:
     """A table that its user has corrected in place is kept, under another name."""
-    stamp = path.with_name(f".{path.name}.digest")
+    path, stamp = folder / LABELS, folder / _LABELS_DIGEST
     if path.is_file() and not (stamp.is_file() and stamp.read_text() == file_digest(path)):
         kept = path.rename(path.with_stem(f"{path.stem}-edited-{file_digest(path)[:6]}"))
         log.warning(f"{path} had been edited, and is kept as {kept.name}.")
-    files.write_csv(path, review.table())
-    files.write(stamp, file_digest(path))
+
+
+def _move_in(staged: Path, folder: Path) -> None:
+    """Only renames, which need no space. results.json goes first and comes last."""
+    (folder / FIGURES).mkdir(exist_ok=True)
+    if (staged / LABELS).exists():
+        _keep_edited_labels(folder)
+    stale = [RESULTS, *(f"{FIGURES}/{name}.svg" for name in details.NAMES)]
+    stale.append(MODEL if (staged / RUN_KEY).exists() else RUN_KEY)  # a model belongs to its run
+    for name in stale:
+        (folder / name).unlink(missing_ok=True)
+    new = [path for path in staged.rglob("*") if path.is_file()]
+    for path in sorted(new, key=lambda path: (path.name != RUN_KEY, path.name == RESULTS)):
+        path.replace(folder / path.relative_to(staged))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -58,8 +72,6 @@ class Results(Record):
         folder = Path(folder).expanduser()
         if (folder / RESULTS).exists() and not (overwrite or self._is_saved_in(folder)):
             raise UserError(f"{folder} holds other results. Choose another, or add overwrite=True.")
-        for name in RESULTS, RUN_KEY:  # results.json is written last, and marks them as complete
-            (folder / name).unlink(missing_ok=True)
         self.write_into(folder)
 
     def _is_saved_in(self, folder: Path) -> bool:
@@ -69,13 +81,22 @@ class Results(Record):
             return False
         return (saved.predictions, saved.config) == (self.predictions, self.config)
 
-    def write_into(self, folder: Path) -> None:
+    def write_into(self, folder: Path, write_more: Callable[[Path], None] | None = None) -> None:
+        """What the folder holds stays until all new files, also `write_more`'s, are whole."""
+        with files.staging(folder) as staged:
+            if write_more:
+                write_more(staged)
+            self._write(staged)
+            _move_in(staged, folder)
+
+    def _write(self, folder: Path) -> None:
         caveats = "; ".join(self.caveats)
         rows = [(*astuple(clip), caveats) for clip in self.predictions]
         files.write_csv(folder / PREDICTIONS, [(*_COLUMNS, "caveats"), *rows])
         review, suspects = self.review, None
         if review and review.has_files:
-            _write_labels(folder / LABELS, review)
+            files.write_csv(folder / LABELS, review.table())
+            files.write(folder / _LABELS_DIGEST, file_digest(folder / LABELS))
             suspects = review.suspects
         page.write_report(self, folder, review.examples() if review else (), suspects)
         files.write_json(folder / RESULTS, self.to_json())

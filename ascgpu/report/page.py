@@ -44,12 +44,8 @@ def write_report(
 ) -> None:
     """`suspects` counts the likely wrong labels, if the folder has a table of them."""
     drawn = figures(record)
-    for name in {*drawn, *details.NAMES}:
-        path = folder / FIGURES / f"{name}.svg"
-        if name in drawn:
-            files.write(path, drawn[name])
-        else:
-            path.unlink(missing_ok=True)  # an overwritten run's
+    for name, figure in drawn.items():
+        files.write(folder / FIGURES / f"{name}.svg", figure)
     page = render(
         "run.html",
         results=record,

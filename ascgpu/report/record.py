@@ -104,7 +104,10 @@ class Record(Scores):
 def _plain(value: Any, kind: type | None = None) -> Any:
     if isinstance(value, FoldScore):
         scores = {name: part for name, part in vars(value).items() if name != "details"}
-        return scores | {"clusters": {}} | value.details
+        # A detail stands beside the fold's own figures, unless it would replace one.
+        apart = {name: part for name, part in value.details.items() if name in vars(value)}
+        beside = {name: part for name, part in value.details.items() if name not in apart}
+        return scores | {"clusters": {}} | beside | ({"details": apart} if apart else {})
     if isinstance(value, Scores):
         parts = {f.name: getattr(value, f.name) for f in fields(kind or Scores)}
         return {name: _plain(part) for name, part in parts.items() if part is not None}
@@ -124,15 +127,16 @@ def precision_and_f1(confusion: Any, classes: Any) -> dict[str, dict[str, float]
     }
 
 
+def _typed_fold(fold: dict[str, Any]) -> FoldScore:
+    details = dict(fold)
+    figures = {f.name: details.pop(f.name) for f in fields(FoldScore) if f.name != "details"}
+    if isinstance(details.get("details"), dict):
+        details |= details.pop("details")
+    return FoldScore(**figures, details=details)
+
+
 def _typed_scores(tree: dict[str, Any], classes: list[str]) -> dict[str, Any]:
-    names = [f.name for f in fields(FoldScore) if f.name != "details"]
-    folds = [
-        FoldScore(
-            **{name: fold[name] for name in names},
-            details={key: part for key, part in fold.items() if key not in names},
-        )
-        for fold in tree["folds"]
-    ]
+    folds = [*map(_typed_fold, tree["folds"])]
     values = {f.name: tree[f.name] for f in fields(Scores) if f.name in tree}
     unshared = Unshared(**tree["unshared"]) if "unshared" in tree else None
     typed = {"intervals": Intervals(**tree["intervals"]), "folds": folds, "unshared": unshared}

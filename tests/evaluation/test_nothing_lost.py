@@ -1,3 +1,4 @@
+import errno
 import json
 import subprocess
 import sys
@@ -8,8 +9,9 @@ import pytest
 from filelock import FileLock
 
 import ascgpu
+from ascgpu.core import files
 from ascgpu.evaluation import crossval
-from tests.helpers import ROOT, environment, outcome
+from tests.helpers import ROOT, command, environment, outcome
 
 FILES = "results.json", "predictions.csv", "model.safetensors", "report.html"
 
@@ -121,3 +123,26 @@ def test_a_full_disk_is_a_clear_error_and_leaves_no_partial_file(scenes, tmp_pat
     assert "disk is full" in message
     assert "Traceback" not in message
     assert not [*tmp_path.rglob("*.part"), *tmp_path.rglob("results.json")]
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "recall.svg", "results.json"])
+def test_old_results_stay_until_the_new_ones_are_whole(train, tones, tmp_path, monkeypatch, name):
+    def contents():
+        paths = [*run.rglob("*"), *evaluation.rglob("*")]
+        return {path: path.is_file() and path.read_bytes() for path in paths}
+
+    def until_full(path, content, write=files.write):
+        if path.name == name:
+            raise OSError(errno.ENOSPC, "No space left on device", str(path))
+        write(path, content)
+
+    train.on_folder(tones, "data.folds=2")
+    run, evaluation = train.out, tmp_path / "evaluation"
+    ascgpu.Results.load(run).save(evaluation)
+    before = contents()
+    monkeypatch.setattr(files, "write", until_full)
+    failed = train.folder_run(tones, "data.folds=3", f"output_dir={run}", "overwrite=true")
+    assert ".part" not in failed.fails("disk is full", run, name).err
+    if name != "model.safetensors":
+        command("evaluate", run, tones, "--output", evaluation, "--overwrite").fails("disk is full")
+    assert contents() == before
