@@ -16,7 +16,6 @@ from ascgpu.data.settings import InputSettings
 
 _AUDIO_ONLY = "features.window", "features.hop", "features.bands", "features.floor"
 _CHOICES = "data", "features", "system", "inner"  # which conf/ fills from a group of configs
-NEEDS_GMM = "The default system is the ensemble: add system=gmm"
 
 
 def _node(kind: type) -> dict[str, Any]:
@@ -94,9 +93,9 @@ def _require_used(cfg: DictConfig, overrides: list[str], groups: set[str], joine
         if override.startswith("+") and not _may_add(cfg, key, groups) and override[1] != "+":
             raise UserError(f"{key} would be ignored: the chosen configs have no such setting.")
         if about_features and "${features}" not in system and not joined:
-            advice = "" if "system" in keys or cfg.system.kind != "ensemble" else f" {NEEDS_GMM}."
             raise UserError(
-                f"system={cfg.system.kind} ignores {key}: it names its own features.{advice}"
+                f"system={cfg.system.kind} ignores {key}: it names its own features. "
+                "Choose a system that takes them, such as system=gmm."
             )
         is_unused = {
             "logmel": key in _AUDIO_ONLY,

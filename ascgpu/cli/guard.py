@@ -33,6 +33,7 @@ def explain(error: BaseException) -> str | None:
 
 
 def guarded(main: Callable[[], int | None]) -> NoReturn:
+    thresholds = gc.get_threshold()
     gc.set_threshold(100_000)  # importing torch makes a million objects, and no garbage
     atexit.register(gc.freeze)  # which spares the exit a last look at all of them
     show_progress()
@@ -54,4 +55,6 @@ def guarded(main: Callable[[], int | None]) -> NoReturn:
             raise
         say(f"Error: {message}")
         status = 1
+    finally:
+        gc.set_threshold(*thresholds)
     sys.exit(status)

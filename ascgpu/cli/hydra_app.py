@@ -4,46 +4,90 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from ascgpu.cli.config import NEEDS_GMM, register_defaults, resolved
+from ascgpu.cli.config import register_defaults, resolved
+from ascgpu.cli.jobs import ExtractJob, TrainJob
+from ascgpu.core import kinds
 from ascgpu.core.errors import UserError
-from ascgpu.core.settings import defaults
-from ascgpu.systems.gmm import Gmm
+from ascgpu.core.settings import Text
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
-_TEXT = re.compile(
-    r"(input|output_dir|cache_dir|hydra\.sweep\.dir|data\.(?:path|root|test|pattern|\w+_column))=(.+)",
-    re.S,
-)
-_SWEEPABLE = "data.path", "data.test"
+_OUTER_COMMA = re.compile(r",(?![^(\[{]*[)\]}])")  # one that is in no brackets
 
 
 def is_sweep(arguments: list[str]) -> bool:
     return bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & {*arguments})
 
 
+@cache
+def _settings_of_type(*hints: Any) -> set[str]:
+    """The names of the settings, of any command or kind, that have one of these types."""
+    classes = TrainJob, ExtractJob, *map(kinds.find, kinds.SETTINGS)
+    return {
+        name
+        for kind in classes
+        for name, hint in get_type_hints(kind, include_extras=True).items()
+        if hint in hints
+    }
+
+
+def _is_text(key: str, name: str, value: str) -> bool:
+    """A setting's type says so. A plugin's, whose type is not known yet, is if Hydra rejects it."""
+    if name in _settings_of_type(str, Text, Text | None) or key == "hydra.sweep.dir":
+        return True
+    if key.startswith("+") and value[0] not in "[{":
+        try:
+            OverridesParser.create().parse_override(f"{key}={value}")
+        except HydraException:
+            return True
+    return False
+
+
+def _as_text(value: str) -> str:
+    is_quoted = len(value) > 1 and value[0] in "'\"" and value[-1] in "'\""
+    return (
+        value if is_quoted or value == "null" else QuotedString(value, Quote.single).with_quotes()
+    )
+
+
+def _as_texts(value: str) -> str:
+    """A list in brackets, unless it is empty or has quotes of its own."""
+    if not (match := re.fullmatch(r"\[([^'\"]+)\]", value)):
+        return value
+    return f"[{','.join(_as_text(entry.strip()) for entry in match[1].split(','))}]"
+
+
 def quoted(argument: str, sweep: bool = False) -> str:
     """Hydra rejects `rec (1)` and reads 2024_05 as a number, unless they are in quotes."""
     if argument.startswith("+system.views."):  # with one sign, Hydra refuses a known setting
-        return f"+{argument}"
-    match = _TEXT.fullmatch(argument)
-    if not match or match[2] == "null" or (match[2][0] in "'\"" and match[2][-1] in "'\""):
+        argument = f"+{argument}"
+    key, _, value = argument.partition("=")
+    name = key.lstrip("+").rpartition(".")[2]
+    if not value or key.startswith("-") or (sweep and value.startswith("choice(")):
         return argument
-    key, value = match.groups()
-    several = sweep and key in _SWEEPABLE and not Path(value).expanduser().exists()
-    parts = value.split(",") if several else [value]
-    return f"{key}=" + ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
+    if name in _settings_of_type(tuple[Text, ...]):
+        protect = _as_texts
+    elif _is_text(key, name, value):
+        protect = _as_text
+    else:
+        return argument
+    # In a sweep, commas part the values: but not in its own folders, a regex or an existing path.
+    is_one = "." not in key or key.startswith("hydra.") or "(?" in value or value[0] in "'\""
+    is_one = is_one or not sweep or os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111
+    return f"{key}=" + ",".join(map(protect, [value] if is_one else _OUTER_COMMA.split(value)))
 
 
 def _advice(error: Exception, arguments: list[str]) -> str:
@@ -55,22 +99,20 @@ def _advice(error: Exception, arguments: list[str]) -> str:
         )
     if isinstance(error, MissingConfigException) and error.options:
         return f"There is no {error.missing_cfg_file}. Choose from: {', '.join(error.options)}."
-    if unknown := re.match(r"Could not override '(.+?)'", message):
-        if unknown[1] in ("clusters", "experiment"):
-            return f"{unknown[1]}= needs a plus sign in front: +{unknown[1]}=..."
-        if unknown[1] == "data.path":
+    if isinstance(cause := error.__cause__, ConfigAttributeError | ConfigKeyError):
+        keys = [argument.partition("=")[0] for argument in arguments]
+        absent = str(cause.full_key)  # the key as far as its first part that is missing
+        key = next((key for key in keys if f"{key}.".startswith(f"{absent}.")), absent)
+        if key == "data.path":
             return "data.path needs a layout too, such as data=folder, data=table or data=dcase."
-        if unknown[1].startswith("clusters."):
+        if key.startswith("clusters."):
             return (
-                f"{unknown[1]} needs a cluster rule that has it: +clusters=fixed has k, "
+                f"{key} needs a cluster rule that has it: +clusters=fixed has k, "
                 "+clusters=manual has counts, +clusters=auto_ch and auto_db have k_min and k_max."
             )
-        chosen = any(re.match(r"\+?(system|clusters|experiment)=", given) for given in arguments)
-        if not chosen and unknown[1].removeprefix("system.").partition(".")[0] in defaults(Gmm):
-            return f"{unknown[1]} is a setting of the GMM. {NEEDS_GMM}."
         return (
-            f"The chosen data, features and system have no setting {unknown[1]}. "
-            "Add --help to the same choices to list their settings."
+            f"The chosen data, features and system have no setting {key}. "
+            "Choose others, such as system=gmm, or add --help to list the settings of these."
         )
     if message.startswith("Ambiguous value"):
         return f"{message.splitlines()[0]}: add -m to sweep over values, or brackets for a list."

@@ -30,7 +30,8 @@ def job_name(overrides: list[str]) -> str:
     settings = sorted(
         o.lstrip("+") for o in overrides if o.partition("=")[0] not in _NO_PART_OF_A_NAME
     )
-    readable = [s for s in settings if re.fullmatch(r"[\w.@]+=[\w.-]+", s, re.ASCII)]
+    unquoted = [setting.replace("'", "") for setting in settings]
+    readable = [s for s in unquoted if re.fullmatch(r"[\w.@]+=[\w.-]+", s, re.ASCII)]
     return "-".join(filter(None, [",".join(readable)[:120], digest(settings)[:6]]))
 
 

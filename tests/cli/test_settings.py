@@ -1,8 +1,10 @@
+import gc
 import re
 
 import pytest
 import torch
 
+from ascgpu.cli.hydra_app import composed, quoted
 from tests.helpers import FEATURES, ROOT, SMALL_DEMO, command, python, tone_folder
 
 MISTAKES = {
@@ -21,9 +23,9 @@ MISTAKES = {
     "system=fusion system.branches.cqcc.features.channel=side": "system.channels",
     "system=hierarchy system.inner=svm": "system@system.inner=svm",
     "system=gmm system.components=many": "system.components must be a whole number",
-    "system.components=8": "add system=gmm",
-    "features=cqcc": "add system=gmm",
-    "features.bands=20": "add system=gmm",
+    "system.components=8": "such as system=gmm",
+    "features=cqcc": "such as system=gmm",
+    "features.bands=20": "such as system=gmm",
     "system=gmm features.window=9": "features.window must be a number from 0.004 to 1",
     "system=svm system.costs=[]": "a list in brackets, each entry a number above 0",
     "system.use=[fisher] +system.views.x={kind:pooled}": "add it to system.use",
@@ -52,6 +54,7 @@ def test_a_mistake_gets_a_short_message_that_says_what_to_do(train, settings):
 def test_help_and_mistakes_are_answered_without_torch():
     program = f"""
 import sys
+from ascgpu.cli.hydra_app import composed, quoted
 from tests.helpers import command
 for name in "train extract predict evaluate __main__ compare summarize cache download".split():
     assert command(name, "--help").ok().out
@@ -112,3 +115,34 @@ def test_the_reports_hierarchy_ships_as_an_experiment(train):
     assert results["final"]["members"]["stage 2/indoor"]["weights"]["left"] == pytest.approx(
         sum(by_fold) / 3
     )
+
+
+@pytest.mark.parametrize("text", ["tables (2024)", "2024_05", "Geräusch", "true"])
+def test_every_setting_of_text_is_taken_as_typed(text):
+    settings = [f"data.{name}={text}" for name in ("path", "label_folder", "background")]
+    settings += [f"data.ignore=[{text}, b]", "features=pretrained", f"features.model={text}"]
+    config = composed("train", ["data=spans", "output_dir=out", *settings])
+    data = config["data"]
+    assert [data["label_folder"], data["background"], config["features"]["model"]] == [text] * 3
+    assert data["ignore"] == [text, "b"]
+
+
+@pytest.mark.parametrize(
+    "typed,expected",
+    [
+        ("data.background=a (1,2),b", "data.background='a (1,2)','b'"),
+        (r"data.pattern=(?P<group>.{1,3}),", r"data.pattern='(?P<group>.{1,3}),'"),
+        ("output_dir=a,b", "output_dir='a,b'"),
+        ("data.ignore=[a,b],[c]", "data.ignore=['a','b'],['c']"),
+        ("+system.own=my file (1)", "+system.own='my file (1)'"),
+        ("+system.own=1,2", "+system.own=1,2"),
+    ],
+)
+def test_commas_part_the_texts_of_a_sweep(typed, expected):
+    assert quoted(typed, sweep=True) == expected
+
+
+def test_a_command_leaves_the_garbage_collector_as_it_was():
+    before = gc.get_threshold()
+    command("cache", "--help").ok()
+    assert gc.get_threshold() == before != (100_000, *before[1:])
