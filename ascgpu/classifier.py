@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -28,6 +30,7 @@ from ascgpu.library import model_file
 from ascgpu.library.prediction import SILENT, UNFAMILIAR, Prediction, unknown_beside
 from ascgpu.runtime import devices, session
 from ascgpu.runtime.console import log
+from ascgpu.runtime.modes import in_default_modes
 from ascgpu.runtime.options import Runtime
 from ascgpu.systems.base import Clips, Model, plainness_of
 from ascgpu.systems.models.calibration import Calibration
@@ -104,10 +107,25 @@ class Classifier:
             return self
         if not torch.cuda.is_initialized() and sum(map(decoded_size, origins)) < _WORTH_A_GPU:
             return self
+        return self._on_gpu or self
+
+    @cached_property
+    def _on_gpu(self) -> Classifier | None:
+        """Kept, so that the model is uploaded once."""
         device = devices.choose("auto", self.runtime.gpus)[0]
-        if device == devices.CPU:
-            return self
-        return replace(moved(self, device), device=device, runtime=self.runtime)
+        return None if device == devices.CPU else self._moved(device, self.runtime)
+
+    @in_default_modes
+    def _moved(self, device: torch.device, runtime: Runtime) -> Classifier:
+        return replace(moved(self, device), results=self.results, device=device, runtime=runtime)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle opens without a GPU, and then finds one as `device="auto"` does."""
+        portable = self
+        if self.device != devices.CPU:
+            with suppress(UserError):  # a plugin's model that cannot be saved cannot be moved
+                portable = self._moved(devices.CPU, replace(self.runtime, device="auto", gpus=None))
+        return {part.name: getattr(portable, part.name) for part in fields(self)}
 
     def decide(self, probabilities: np.ndarray, flag: str = "") -> Prediction:
         """The prediction for these class probabilities."""
@@ -135,13 +153,18 @@ class Classifier:
     def _predictions(self, clips: Clips) -> list[Prediction]:
         return [*map(self.decide, *self._assessed(clips))]
 
-    def _batches(self, requests: Sequence[Request]) -> Iterator[tuple[Classifier, Computed]]:
+    def _batches(
+        self, requests: Sequence[Request], keep_silence: bool = False
+    ) -> Iterator[tuple[Classifier, Computed]]:
         placed = self.placed_for([request.origin for request in requests])
-        for batch in stream(requests, placed.inputs, placed.source, placed.device):
+        for batch in stream(
+            requests, placed.inputs, placed.source, placed.device, None, keep_silence
+        ):
             for piece in filter(lambda piece: piece.remark, batch.pieces):
                 log.warning(f"{requests[piece.request].origin} {piece.remark}; that was used.")
             yield placed, batch
 
+    @in_default_modes
     def predict_batches(
         self, requests: Sequence[Request]
     ) -> Iterator[tuple[Computed, list[tuple[Piece, Prediction | BadFile]]]]:
@@ -278,39 +301,58 @@ class Classifier:
         ]
         return torch.cat(parts, 1)
 
-    def _of_all(
+    def _of_audible(
         self,
         work: Callable[[Classifier, Clips], Outcome],
-        recordings: Iterable[Any],
-        rate: int | None,
-    ) -> list[Outcome]:
-        """The outcome of `work` on each batch. A bad or silent recording is an error."""
-        if not (requests := self._requests(recordings, rate)):
+        requests: Sequence[Request],
+        allow_silence: bool,
+        keep_silence: bool = False,
+    ) -> Iterator[tuple[list[int], Outcome]]:
+        """For each batch: the places of its audible clips, and `work` on them. Bad ones raise."""
+        if not requests:
             raise UserError("There are no recordings in the list.")
-        outcomes = []
-        for placed, batch in self._batches(requests):
+        for placed, batch in self._batches(requests, keep_silence):
             for piece in batch.pieces:
-                if piece.failure:
+                if piece.failure and not (allow_silence and isinstance(piece.failure, Silent)):
                     raise named(piece.failure, requests[piece.request], piece.request)
-            outcomes.append(work(placed, Clips.unnamed(batch.inputs)))
-        return outcomes
+            if places := [piece.request for piece in batch.usable]:
+                yield places, work(placed, Clips.unnamed(batch.inputs))
 
+    @in_default_modes
     def assess(
-        self, recordings: Iterable[Any], rate: int | None = None
+        self, recordings: Iterable[Any], rate: int | None = None, *, allow_silence: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Probabilities [recordings, classes], given that each is of a known class; and flags."""
-        probabilities, flags = zip(
-            *self._of_all(Classifier._assessed, recordings, rate), strict=True
-        )
-        return np.concatenate(probabilities), np.concatenate(flags)
+        """Probabilities [recordings, classes], given that each is of a known class; and flags.
 
-    def embed(self, recordings: Iterable[Any], rate: int | None = None) -> np.ndarray:
+        A silent recording is an error or, with `allow_silence`, has equal probabilities.
+        """
+        requests = self._requests(recordings, rate)
+        probabilities = np.full((len(requests), len(self.classes)), 1 / len(self.classes))
+        flags = np.full(len(requests), SILENT, object)
+        for places, assessed in self._of_audible(Classifier._assessed, requests, allow_silence):
+            probabilities[places], flags[places] = assessed
+        return probabilities, flags.astype(str)
+
+    @in_default_modes
+    def embed(
+        self, recordings: Iterable[Any], rate: int | None = None, *, allow_silence: bool = False
+    ) -> np.ndarray:
         """A vector for each recording: [recordings, values] float32.
 
         The ensemble's are of unit length, in the space where it compares clips. Other systems give
-        the means and deviations of their features.
+        the means and deviations of their features. Silence is an error or, with `allow_silence`,
+        zeros.
         """
-        return torch.cat(self._of_all(Classifier._vectors, recordings, rate)).float().cpu().numpy()
+        requests = self._requests(recordings, rate)
+        batches = [*self._of_audible(Classifier._vectors, requests, allow_silence)]
+        # If all are silent, only a vector of the silence itself can tell the width.
+        (_, some), *_ = batches or self._of_audible(
+            Classifier._vectors, requests[:1], False, keep_silence=True
+        )
+        vectors = np.zeros((len(requests), some.shape[1]), np.float32)
+        for places, of_batch in batches:
+            vectors[places] = of_batch.float().cpu().numpy()
+        return vectors
 
     def evaluate(self, data: Corpus) -> Results:
         """Score it on other labelled recordings, which may lack classes or have new ones."""

@@ -1,6 +1,7 @@
 """Arrays in memory and `.npy` files, read through the same calls as a `Recording`."""
 
 import io
+import mmap
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +18,24 @@ from ascgpu.core.errors import BadFile, UserError
 _NPY_HEADER_BYTES = 128  # as NumPy writes it for any plain array of two axes
 
 
+def refuse_raw_bytes(given: Any) -> None:
+    """Bytes do not say how they encode samples, and NumPy would take each for one."""
+    is_untyped_view = isinstance(given, memoryview) and given.format in ("B", "c")
+    if is_untyped_view or isinstance(given, bytes | bytearray | mmap.mmap):
+        raise UserError(
+            "Expected an array, but got raw bytes. Say what they hold, as in "
+            'numpy.frombuffer(data, "<i2") for 16-bit samples.'
+        )
+
+
+def on_host(given: Any) -> Any:
+    """A tensor, of any device, as an array. Anything else stays as it is."""
+    if not hasattr(given, "detach"):
+        return given
+    is_narrow = given.is_floating_point() and given.element_size() < 4  # NumPy has no bfloat16
+    return (given.float() if is_narrow else given).detach().cpu().numpy()
+
+
 @dataclass(frozen=True, eq=False)
 class Samples:
     """A clip in memory: samples [length, channels], or frames [frames, values]."""
@@ -27,11 +46,9 @@ class Samples:
     @staticmethod
     def of(given: Any, rate: int, kind: str) -> "Samples":
         """From an array or a tensor. Audio may be integers, and may have its channels first."""
-        if hasattr(given, "detach"):
-            given = given.detach().cpu()
-            given = given.float() if given.is_floating_point() else given
+        refuse_raw_bytes(given)
         try:
-            array = np.asarray(given)
+            array = np.asarray(on_host(given))
         except ValueError as error:
             raise UserError("Expected an array, but got rows of different lengths.") from error
         if array.ndim not in (1, 2) or array.dtype.kind not in "fiu":

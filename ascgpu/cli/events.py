@@ -65,7 +65,7 @@ def _surveyed(finder: EventFinder, inputs: Inputs) -> Iterator[tuple[Path, Surve
     from ascgpu.library.surveying import survey_each
 
     threads = torch.get_num_threads()
-    on_cpu = finder.classifier.runtime.device == "cpu" or not torch.cuda.is_available()
+    on_cpu = finder.classifier.placed_for([*inputs.names]).device.type == "cpu"
     workers = min(threads, _MOST_WORKERS) if on_cpu else 1
     workers = max(1, min(workers, len(finder.groups([*inputs.names], workers))))
     torch.set_num_threads(threads // workers)

@@ -97,7 +97,7 @@ def label_files(
                 continue
             emit(_submission_row(path, outcome, args.format == "dcase2020"))
             if outcome.flag:
-                say(f"{path} is {outcome.flag}")
+                say(f"{path} is {outcome.flag}, so its class in the submission is a guess.")
     if long_files:
         say(
             f"{long_files} file(s) are many times as long as the model's training clips of "

@@ -19,7 +19,7 @@ def _existing(setting: str, text: str) -> Path:
     path = Path(text).expanduser()
     if not path.exists():
         raise UserError(f"{setting}={text} does not exist.")
-    return path
+    return path.absolute()  # the program may change its folder before the files are read
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,15 +1,44 @@
 """Paths or arrays, with their labels, as a Python program has them."""
 
+import copy
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ascgpu.audio.arrays import Origin, Samples
+import numpy as np
+
+from ascgpu.audio.arrays import Origin, Samples, on_host, refuse_raw_bytes
 from ascgpu.core.errors import UserError
 from ascgpu.data.corpus import Clip, Corpus, clean, without_repeats
 from ascgpu.data.table import fold_name
+
+
+def collected(recordings: Iterable[Any]) -> list[Any]:
+    """As a list. Arrays that are made one by one are copied, as they may all be one buffer."""
+    refuse_raw_bytes(recordings)
+    if isinstance(recordings, list | tuple) or hasattr(recordings, "shape"):
+        return list(recordings)
+
+    def kept(recording: Any) -> Any:
+        if isinstance(recording, str | os.PathLike):
+            return recording
+        refuse_raw_bytes(recording)
+        if isinstance(recording, memoryview):  # which cannot be copied as it is
+            return np.array(recording)
+        return copy.deepcopy(on_host(recording))
+
+    return [*map(kept, recordings)]
+
+
+def require_list(name: str, values: Any) -> None:
+    """A set has no order, and a mapping or a text would give its keys or its letters."""
+    if isinstance(values, str | bytes | set | frozenset | Mapping):
+        raise UserError(
+            f"{name} must be a list with an entry for each recording, in order; "
+            f"got a {type(values).__name__}."
+        )
 
 
 def origins_of(recordings: Iterable[Any], rate: int | None, kind: str) -> list[Origin]:
@@ -22,13 +51,12 @@ def origins_of(recordings: Iterable[Any], rate: int | None, kind: str) -> list[O
             raise UserError("Arrays of samples need their rate, as in rate=44100.")
         return Samples.of(recording, rate, kind)
 
-    return [*map(origin, recordings)]
+    return [*map(origin, collected(recordings))]
 
 
 def texts_of(name: str, values: Iterable[Any], count: int) -> list[str]:
     """A column of `count` labels, groups or folds, as text."""
-    if isinstance(values, str):
-        raise UserError(f"{name} must be a list with an entry for each recording, not one text.")
+    require_list(name, values)
     entries = [v.item() if getattr(v, "ndim", None) == 0 else v for v in values]
     if len(entries) != count:
         raise UserError(f"There are {count} recordings but {len(entries)} {name}.")
@@ -73,7 +101,7 @@ def read_lists(
     )
     clips = [
         Clip(
-            origin if isinstance(origin, Path) else Path(name),
+            origin.absolute() if isinstance(origin, Path) else Path(name),
             name,
             label,
             group,

@@ -1,7 +1,9 @@
 """From scikit-learn's arguments to the solvers'."""
 
+from collections.abc import Callable
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -11,10 +13,24 @@ from sklearn.utils import check_array, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
+from ascgpu.audio.arrays import on_host
 from ascgpu.runtime.devices import choose
+from ascgpu.runtime.modes import default_modes
 
 FLOATS = [np.float64, np.float32]  # anything else becomes the first
 RandomState = int | np.random.RandomState | None
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def takes_tensors(method: Method) -> Method:
+    """For a public method: it gets tensors as arrays, and runs in torch's default modes."""
+
+    @wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with default_modes():
+            return method(*map(on_host, args), **{k: on_host(v) for k, v in kwargs.items()})
+
+    return cast(Method, call)
 
 
 def require_counts(**values: Any) -> None:
@@ -49,7 +65,9 @@ def seed_of(random_state: RandomState) -> int:
 
 def given(name: str, values: ArrayLike, *shape: int) -> np.ndarray:
     """A starting value that the user set, as float64 of this shape."""
-    array = check_array(values, dtype=np.float64, ensure_2d=False, input_name=name, copy=True)
+    array = check_array(
+        on_host(values), dtype=np.float64, ensure_2d=False, input_name=name, copy=True
+    )
     if array.shape != shape:
         raise ValueError(f"{name} should have the shape {shape}, but has {array.shape}.")
     return array

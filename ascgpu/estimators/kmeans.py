@@ -51,6 +51,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.random_state = random_state
         self.device = device
 
+    @inputs.takes_tensors
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         restarts: Any = 1 if self.n_init == "auto" else self.n_init
         inputs.require_counts(n_clusters=self.n_clusters, n_init=restarts, max_iter=self.max_iter)
@@ -83,7 +84,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             message = (
                 f"Only {filled} of n_clusters={self.n_clusters} have points: X has duplicates."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 
     def _centres(self) -> Tensor:
@@ -96,14 +97,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         labels, squares = (part.cpu().numpy() for part in nearest(points, centres))
         return labels.astype(np.int32), float(squares.sum(dtype=np.float64))
 
+    @inputs.takes_tensors
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Each row's nearest centre: [N]."""
         return self._assign(inputs.new_points(self, X))[0]
 
+    @inputs.takes_tensors
     def score(self, X: ArrayLike, y: None = None) -> float:
         """Minus the inertia of X."""
         return -self._assign(inputs.new_points(self, X))[1]
 
+    @inputs.takes_tensors
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Distances to the centres: [N, n_clusters]."""
         points, centres = inputs.new_points(self, X), self._centres()

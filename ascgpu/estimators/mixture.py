@@ -76,6 +76,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             raise ValueError("weights_init must be shares of 1, and precisions_init positive.")
         return Mixtures(*(torch.from_numpy(a)[None] for a in (weights, means, 1 / precisions)))
 
+    @inputs.takes_tensors
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         inputs.require_choice("covariance_type", self.covariance_type, "diag")
         inputs.require_counts(
@@ -115,9 +116,10 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         self.converged_ = bool((abs(np.diff(likelihoods[-2:])) < self.tol).any())
         if not self.converged_:
             message = f"EM did not converge in max_iter={self.max_iter}. Raise max_iter or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 
+    @inputs.takes_tensors
     def _log_densities(self, X: ArrayLike) -> Tensor:
         """[N, n_components], weighted."""
         points, device = inputs.new_points(self, X), inputs.device_of(self.device)

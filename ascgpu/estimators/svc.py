@@ -59,6 +59,8 @@ class SVC(ClassifierMixin, BaseEstimator):
         self.decision_function_shape = decision_function_shape
         self.device = device
 
+    score = inputs.takes_tensors(ClassifierMixin.score)
+
     def _choose_gamma(self, data: np.ndarray) -> float:
         if not isinstance(self.gamma, str):
             inputs.require_positive(gamma=self.gamma)
@@ -67,6 +69,7 @@ class SVC(ClassifierMixin, BaseEstimator):
         variance = float(data.var(dtype=np.float64)) if self.gamma == "scale" else 1
         return 1 / (data.shape[1] * variance) if variance else 1
 
+    @inputs.takes_tensors
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         inputs.require_choice("kernel", self.kernel, "rbf")
         inputs.require_choice("decision_function_shape", self.decision_function_shape, "ovr", "ovo")
@@ -124,6 +127,7 @@ class SVC(ClassifierMixin, BaseEstimator):
         sizes, grid = tuple(self.n_support_.tolist()), (None, None, None)
         return Machines(points, shift, sizes, (self._gamma,), dual[grid], bias[grid])
 
+    @inputs.takes_tensors
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """[N] for two classes; otherwise [N, classes] for "ovr", or [N, pairs] for "ovo"."""
         points = inputs.new_points(self, X)
@@ -133,6 +137,7 @@ class SVC(ClassifierMixin, BaseEstimator):
         values = self._machines().decision(points, then=then)[0, 0].cpu().numpy()
         return -values[:, 0] if binary else values
 
+    @inputs.takes_tensors
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The class that wins most pairs: [N]."""
         points = inputs.new_points(self, X)

@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
+from ascgpu.audio.arrays import refuse_raw_bytes
+from ascgpu.core.errors import UserError
 from ascgpu.core.settings import INSTANCE, Settings, Share, described, number, whole
 from ascgpu.features import transforms
+from ascgpu.runtime.modes import in_default_modes
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -58,6 +61,7 @@ class Feature(Input):
         """The seconds of sound that it needs."""
         return 0.0
 
+    @in_default_modes
     def compute(self, samples: Tensor, rate: int) -> Tensor:
         """[..., L] float32 samples give [..., frames, values]."""
         if type(self).compute_batch is Feature.compute_batch:
@@ -68,6 +72,7 @@ class Feature(Input):
         """Sequences of samples [L, 1], end to end, give sequences of frames."""
         return type(signals).of([self.compute(signal[:, 0], rate) for signal in signals])
 
+    @in_default_modes
     def from_logmel(self, logmel: Tensor) -> Tensor:
         """[frames, bands] gives [frames, values]. Only features that can start there define it."""
         if self.needs_audio:
@@ -85,9 +90,14 @@ class Feature(Input):
             Feature.from_logmel_batch,
         )
 
+    @in_default_modes
     def __call__(self, samples: Any, rate: int) -> Tensor:
         """The frames of one signal [L], or of a batch [..., L], on the samples' device."""
-        return self.compute(transforms.spectrum.as_samples(samples), int(rate))
+        refuse_raw_bytes(samples)
+        signals = transforms.spectrum.as_samples(samples)
+        if not signals.ndim or not signals.numel():
+            raise UserError(f"Expected samples as [..., length], got {[*signals.shape]}.")
+        return self.compute(signals, int(rate))
 
 
 AnyFeature = Annotated[Feature, INSTANCE, described("a feature, such as mfcc")]
@@ -162,6 +172,7 @@ class Summary(Input):
     def feature(self) -> Feature:
         return self.of
 
+    @in_default_modes
     def summarise(self, frames: Tensor) -> Tensor:
         """[frames, V] gives [rows, values]."""
         if type(self).summarise_batch is Summary.summarise_batch:

@@ -19,6 +19,7 @@ from ascgpu.features.levels import Levels, log_power_among
 from ascgpu.library.prediction import Prediction
 from ascgpu.library.track import Track
 from ascgpu.report.survey_totals import Event
+from ascgpu.runtime.modes import in_default_modes
 
 MIN_PROBABILITY = 0.5
 _STEP, _FEWEST_STEPS = 0.1, 20  # seconds, unless a window would then have too few
@@ -90,6 +91,7 @@ class EventFinder:
         runs = jobs(origins, max(size, _GROUP_BYTES // 4, 1))
         return [origins[run.start : run.stop] for run in runs]
 
+    @in_default_modes
     def _of_group(
         self, origins: Sequence[Origin], on_progress: OnProgress
     ) -> list[list[Event] | BadFile]:

@@ -12,10 +12,12 @@ from ascgpu.core import files, kinds
 from ascgpu.core.errors import UserError
 from ascgpu.core.tensors import Packer, Unpacker, checksum
 from ascgpu.report.record import MODEL
+from ascgpu.runtime.modes import in_default_modes
 
 FORMAT_VERSION = 2
 
 
+@in_default_modes
 def write(classifier: Any, path: Path) -> None:
     description = json.dumps(kinds.describe(classifier, packer := Packer()))
     tensors = packer.tensors
@@ -24,6 +26,7 @@ def write(classifier: Any, path: Path) -> None:
     files.write(path, safetensors.torch.save(tensors, metadata))
 
 
+@in_default_modes
 def read(path: Path, device: torch.device) -> Any:
     """From the file, or from a run's folder."""
     path = path / MODEL if path.is_dir() else path

@@ -11,7 +11,7 @@ from ascgpu.core import kinds
 from ascgpu.core.errors import UserError
 from ascgpu.data.corpus import Corpus
 from ascgpu.data.layouts import Lists, Spans, layout_of
-from ascgpu.data.lists import origins_of, read_lists
+from ascgpu.data.lists import collected, origins_of, read_lists, require_list
 from ascgpu.runtime.store import Store
 
 
@@ -48,7 +48,8 @@ def read(
         )
     if labels is None:
         raise UserError("A list of recordings needs its labels: read(recordings, labels).")
-    recordings = list(source)
+    require_list("The recordings", source)
+    recordings = collected(source)
     has_arrays = not all(isinstance(recording, str | os.PathLike) for recording in recordings)
     if settings.get("input", "audio") != "audio":
         settings |= {"frame_rate": rate} if rate else {}

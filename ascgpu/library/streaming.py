@@ -27,7 +27,7 @@ def stream(
         source.require_suitable(flow.format)
         audio = at_rate_of(source, flow, -(-rate // 10))  # so that no window waits long
         cursor = Cursor(audio, lambda size, _: np.empty(size, np.uint8))
-        resampled = replace(classifier, source=replace(source, bandwidth=1.0))
+        resampled = replace(classifier.placed_for([]), source=replace(source, bandwidth=1.0))
         for stretch in windows.stretches(cursor, shortest_clip(classifier.inputs)):
             request = Request(Samples(stretch.raw.view("<f4"), source.rate))
             ((_, outcome),) = resampled.predict_pieces([request])

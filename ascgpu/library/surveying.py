@@ -79,7 +79,8 @@ def survey_each(
                 continue
             if key and path not in kept and finished.key(path) == key:  # else it is being recorded
                 finished.put(key, outcome)
-            yield path, SurveyedFile(path, inputs.names[path], clock_time(path.name), outcome)
+            began = clock_time(path.name)
+            yield path, SurveyedFile(path.absolute(), inputs.names[path], began, outcome)
 
 
 def labels_text(file: SurveyedFile, format: str, rate: int) -> str:
@@ -129,7 +130,7 @@ class FieldSurvey(Totals):
     def save_events(self, folder: Place, overwrite: bool = False) -> None:
         """Write events.csv, which `data=table` can train on."""
         path = Path(folder).expanduser() / survey_page.EVENTS
-        rows = [(str(f.path.absolute()), *astuple(e)) for f in self.files for e in f.events]
+        rows = [(str(f.path), *astuple(e)) for f in self.files for e in f.events]
         text = "".join(map(files.csv_line, [survey_page.EVENT_COLUMNS, *rows]))
         if not overwrite and _differs(path, text):
             raise _refusal([path])

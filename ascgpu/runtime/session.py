@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 
 from ascgpu.runtime import devices, memory
+from ascgpu.runtime.modes import default_modes
 from ascgpu.runtime.options import Runtime
 from ascgpu.runtime.store import Store
 
@@ -41,6 +42,8 @@ def started(runtime: Runtime, shares_gpus: bool = False) -> Iterator[Session]:
     budget = memory.Budget(runtime.memory_gb, runtime.gpu_memory_gb, scratch.folder("spill"))
     locks = scratch.folder("locks") if shares_gpus else None
     with (
+        default_modes(),
+        torch.enable_grad(),  # for systems that train by it
         devices.claim(runtime.device, runtime.gpus, runtime.gpu_memory_gb, locks) as device,
         memory.limited_to(budget),
     ):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ascgpu.core.frames import Frames, FramesLike
+from ascgpu.runtime.modes import in_default_modes
 from ascgpu.solvers import exact
 from ascgpu.solvers.densities import FLOAT32_REACH, FLOAT64_REACH, LN2, EmState, linear_form, reach
 from ascgpu.solvers.kernels import checks_convergence, passes, tiled
@@ -43,6 +44,7 @@ class Mixtures:
         counts = np.full(len(frames), self.means.shape[1])
         return exact.statistics(frames, self.weights, self.means, self.variances, counts)
 
+    @in_default_modes
     def log_likelihood(self, data: FramesLike) -> Tensor:
         """Each of N sequences' mean log-likelihood a frame, under each mixture: [N, P]."""
         frames, device = Frames.of(data), self.means.device
@@ -58,6 +60,7 @@ class Mixtures:
             totals[:, index] = mixture._exact_statistics(frames)[:, 0, -1]
         return totals * LN2 / torch.as_tensor(frames.lengths, device=device)[:, None]
 
+    @in_default_modes
     def log_densities(self, points: Tensor) -> Tensor:
         """Under the first mixture, the log weighted densities of [N, D]: [N, K] float64."""
         first = self.select(slice(1))
@@ -77,6 +80,7 @@ class Mixtures:
                 logs.append(linear_part.addmm_(centred.square_(), curvatures))
         return torch.cat(logs)
 
+    @in_default_modes
     def statistics(self, data: FramesLike) -> tuple[Tensor, Tensor, Tensor]:
         """Under the first mixture, each of N sequences' Σ r, Σ r·u and Σ r·u², u = (x - μ) / σ.
 
@@ -224,6 +228,7 @@ def _fit(
     return state, history
 
 
+@in_default_modes
 def fit_gmm(
     data: FramesLike,
     components: int | Sequence[int] | np.ndarray = 16,

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ascgpu.core.frames import Frames, FramesLike
+from ascgpu.runtime.modes import in_default_modes
 from ascgpu.solvers.densities import FLOAT32_REACH
 from ascgpu.solvers.kernels import checks_convergence, passes
 from ascgpu.solvers.linear import inner
@@ -38,6 +39,7 @@ class Clustering:
         return self.squares.sum(2)
 
 
+@in_default_modes
 def nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
     """Each of [N, D] points' nearest of [K, D] centres, and its squared distance: [N] and [N].
 
@@ -169,6 +171,7 @@ def _search(
     return lloyd.measure(*lloyd.iterate(centres, iterations, slack * enough))
 
 
+@in_default_modes
 def kmeans(
     data: FramesLike,
     counts: int | Sequence[int] | np.ndarray,

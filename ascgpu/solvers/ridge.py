@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ascgpu.runtime import memory
+from ascgpu.runtime.modes import in_default_modes
 from ascgpu.solvers.factorise import Cholesky, inverse_root, orthonormal
 from ascgpu.solvers.linear import exp2_, inner
 
@@ -171,12 +172,14 @@ class KernelRidge:
     weights: Tensor  # [M, classes]
     gamma: float
 
+    @in_default_modes
     def score(self, x: Tensor) -> Tensor:
         """[N, D] gives [N, classes], near 1 for the right class and near 0 for the others."""
         units = normalize(inner(x.to(self.mean) - self.mean, self.projection), dim=1)
         return kernel_scores(units, self.centres, self.weights, self.gamma)
 
 
+@in_default_modes
 def fit_ridge(
     x: Tensor,
     labels: np.ndarray,

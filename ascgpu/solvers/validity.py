@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ascgpu.runtime.modes import in_default_modes
 from ascgpu.solvers.kmeans import Clustering
 
 
@@ -25,6 +26,7 @@ def _sound(clustering: Clustering) -> Tensor:
     )
 
 
+@in_default_modes
 def calinski_harabasz(clustering: Clustering) -> Tensor:
     """[P, S]; the highest is best. A degenerate solution gets -inf."""
     sizes, centres, counts = clustering.sizes, clustering.centres.double(), clustering.counts
@@ -35,6 +37,7 @@ def calinski_harabasz(clustering: Clustering) -> Tensor:
     return index.masked_fill(~_sound(clustering), -torch.inf)
 
 
+@in_default_modes
 def davies_bouldin(clustering: Clustering) -> Tensor:
     """[P, S]; the lowest is best. A degenerate solution gets +inf."""
     radii = clustering.spreads / clustering.sizes.clamp(min=1)

@@ -88,6 +88,7 @@ def test_submissions_always_name_a_class(model, scenes, tmp_path):
         ]
         for form in ("dcase", "dcase2020")
     )
+    assert "2.wav is silent" in command("predict", model, audio, "--format", "dcase").ok().err
     label = ascgpu.load(model).predict(audio / "1.wav").label
     assert plain == [["audio/1.wav", label], ["audio/2.wav", classes[0]]]
     assert later[0] == ["filename", "scene_label", *classes]
@@ -243,3 +244,17 @@ def test_extract_mirrors_folders_and_loses_nothing(tmp_path):
     (tmp_path / "in/bad.wav").write_text("not audio")
     command("extract", "features=cqcc", "overwrite=true", *settings).fails("bad.wav")
     assert np.load(out / "a/x.wav.npy").shape[1] == 20
+
+
+@pytest.mark.cuda
+def test_a_survey_too_small_for_the_gpu_gets_the_cpus_workers(model, scenes, threads, monkeypatch):
+    asked = []
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
+    monkeypatch.setattr("ascgpu.library.events._GROUP_BYTES", 1000)
+    monkeypatch.setattr(
+        "ascgpu.library.surveying.survey_each", lambda *given: asked.append(given[-1]) or ()
+    )
+    threads(2)
+    for device in "auto", "cuda":
+        command("predict", model, scenes / "car", "--events", "--device", device).ok()
+    assert asked == [2, 1]

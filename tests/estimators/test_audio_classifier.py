@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+import sklearn
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
@@ -46,3 +47,36 @@ def test_it_is_a_pipelines_last_step_or_gives_it_vectors():
     audio = AudioClassifier(Gmm(components=1), rate=16000)
     for steps in (FunctionTransformer(np.negative), audio), (audio, SVC()):
         assert cross_val_score(make_pipeline(*steps), X, Y, cv=2).tolist() == [1, 1]
+
+
+def estimator(**settings):
+    return AudioClassifier(Gmm(components=1), rate=16000, **settings)
+
+
+@pytest.mark.parametrize("state", [None, np.random.RandomState(1), np.int64(3)])
+def test_its_classifier_has_the_real_names_with_any_random_state(state):
+    fitted = estimator(random_state=state).fit(X, Y)
+    assert fitted.classes_.tolist() == [9, 10]
+    assert fitted.predict(X).tolist() == Y.tolist()
+    assert fitted.classifier_.predict(X[0], 16000).label == "10"
+
+
+def test_it_is_a_transformer_and_takes_silence():
+    clips, audio = np.concatenate([0 * X[:1], X]), estimator().set_output(transform="default")
+    vectors = audio.fit_transform(clips, [9, *Y])
+    assert vectors.shape == (13, len(audio.get_feature_names_out()))
+    assert vectors.any(1).tolist() == [False] + [True] * 12
+    np.testing.assert_array_equal(audio.transform(clips[:1]), vectors[:1])
+    assert audio.predict_proba(clips)[0].tolist() == [0.5, 0.5]
+    assert audio.predict(clips)[1:].tolist() == Y.tolist()
+    with pytest.raises(ValueError, match="not finite"):
+        audio.fit(np.concatenate([np.nan * X[:1], X]), [9, *Y])
+
+
+def test_a_search_passes_its_groups_on_to_fit():
+    clips, labels = [tone(300 + 900 * (n % 2), n) for n in range(20)], [0, 1] * 10
+    search = GridSearchCV(estimator(), {"system__components": [1]}, cv=GroupKFold(2))
+    with sklearn.config_context(enable_metadata_routing=True):
+        search.fit(clips, labels, groups=[f"site {n // 2}" for n in range(20)])
+    predictions = search.best_estimator_.classifier_.results.predictions
+    assert {clip.group for clip in predictions} == {f"site {n}" for n in range(10)}
