@@ -35,10 +35,8 @@ def collected(recordings: Iterable[Any]) -> list[Any]:
 def require_list(name: str, values: Any) -> None:
     """A set has no order, and a mapping or a text would give its keys or its letters."""
     if isinstance(values, str | bytes | set | frozenset | Mapping):
-        raise UserError(
-            f"{name} must be a list with an entry for each recording, in order; "
-            f"got a {type(values).__name__}."
-        )
+        given = "one text" if isinstance(values, str) else f"a {type(values).__name__}"
+        raise UserError(f"{name} must be a list with an entry for each recording, not {given}.")
 
 
 def origins_of(recordings: Iterable[Any], rate: int | None, kind: str) -> list[Origin]:

@@ -14,7 +14,7 @@ from typing import Any
 from ascgpu.core.errors import UserError, listing
 from ascgpu.core.files import cell_value
 from ascgpu.data.corpus import MOST_CLIPS, Clip, Corpus, Span, clean
-from ascgpu.data.times import span_of
+from ascgpu.data.times import is_time, span_of
 
 # A column with the role's own name wins. Among the other names there must be no choice to make.
 NAMES = {
@@ -261,9 +261,10 @@ def read_paths(path: Path) -> tuple[list[Path], list[str]]:
     """The files that a table names, relative to its folder, and notes on what was passed over."""
     files, (_, records) = Files(path.parent), _read_records(path, {}, ["path"])
     paths, notes = [files.clip(record.cells["path"]).path for record in records], []
+    numbers = [tuple(cell for _, cell in record.others if is_time(cell)) for record in records]
     if _candidates([name for name, _ in records[0].others], "start", None):
         notes.append(f"The times in {path} are not used: its files are labelled from start to end.")
-    elif len(set(paths)) < len(paths):
+    elif len(set(paths)) < len(set(zip(paths, numbers, strict=True))):
         notes.append(f"{path} has files on several rows: each is labelled once, from start to end.")
     return paths, notes
 
