@@ -3,6 +3,8 @@
 On a CPU they are also arranged so that the number of threads does not change their rounding.
 """
 
+from contextlib import suppress
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -12,7 +14,6 @@ from ascgpu.parallel import cores
 _HAS_ONEDNN = (
     torch.backends.cpu.get_cpu_capability().startswith("AVX")
     and torch.backends.mkldnn.is_available()
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
 # torch's `@` calls MKL, which runs at half speed on AMD's AVX-512 cores. oneDNN does not.
 _PREFER_ONEDNN = _HAS_ONEDNN and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -34,7 +35,10 @@ def inner(a: Tensor, b: Tensor) -> Tensor:
         and a.dtype == torch.float32
         and (b.is_contiguous() or b.T.is_contiguous())
     ):
-        return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
+        # The public ways to oneDNN (`to_mkldnn`, a 1 × 1 convolution) slow a ridge by 6% or more.
+        # This one is private, so a later torch may drop it or change its arguments.
+        with suppress(AttributeError, RuntimeError):
+            return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
     return a @ b.T
 
 

@@ -169,7 +169,12 @@ class Wav2Vec2(Encoder):
         return max(length, least)
 
     def frame_count(self, length: int) -> int:
-        return int(self.network._get_feat_extract_output_lengths(self.padded_length(length)))
+        config, count = self.network.config, self.padded_length(length)
+        for size, stride in zip(config.conv_kernel, config.conv_stride, strict=True):
+            count = (count - size) // stride + 1
+        for _ in range(config.num_adapter_layers if config.add_adapter else 0):
+            count = (count - 1) // config.adapter_stride + 1
+        return count
 
     def __call__(self, windows: list[Tensor]) -> Tensor:
         samples = _stacked(windows, self.padded_length(len(windows[0])))
