@@ -64,6 +64,7 @@ class Reading:
     batch_bytes: int = 24 << 20
     threads: int = 1
     allocate: Callable[[int], np.ndarray] = lambda size: np.empty(size, np.uint8)
+    most_buffers: int | None = None  # where they are costly, as pinned memory is
     look_up: Callable[[bytes], Sequence[Any]] | None = None  # the cache, by a piece's key
 
 
@@ -103,14 +104,16 @@ def _without_spans(raw: np.ndarray, stretch: Stretch, request: Request, rate: in
 
 
 class _Reader(threading.Thread):
-    """Works through its share of the jobs. It fills one slot while another is in use."""
+    """Works through its share of the jobs. It fills a spare slot while another is in use."""
 
-    def __init__(self, requests: Sequence[Request], jobs: Sequence[range], reading: Reading):
+    def __init__(
+        self, requests: Sequence[Request], jobs: Sequence[range], reading: Reading, has_spare: bool
+    ):
         super().__init__(daemon=True)
         self._requests, self._jobs, self._reading = requests, jobs, reading
         self.filled: SimpleQueue[tuple[_Slot, bool] | BaseException] = SimpleQueue()
         self.free: SimpleQueue[_Slot | None] = SimpleQueue()
-        if reading.threads > 1:  # on one core, taking turns is quicker and takes half the memory
+        if has_spare:
             self.free.put(_Slot(reading))
         self._slot, self.stopped = _Slot(reading), False
 
@@ -246,7 +249,13 @@ def batches(requests: Sequence[Request], reading: Reading) -> Iterator[Batch]:
         return
     runs = jobs([request.origin for request in requests], reading.batch_bytes)
     count = min(len(runs), reading.threads, _MOST_READERS)
-    readers = [_Reader(requests, runs[turn::count], reading) for turn in range(count)]
+    has_spare = reading.threads > 1  # on one core, taking turns is quicker and takes less memory
+    if reading.most_buffers:
+        # A buffer has room for two runs, so half as many buffers as runs hold the whole input.
+        buffers = min(reading.most_buffers, max(2, len(runs) // 2))
+        count = min(count, buffers)
+        has_spare = has_spare and buffers >= 2 * count
+    readers = [_Reader(requests, runs[turn::count], reading, has_spare) for turn in range(count)]
     try:
         for reader in readers:
             reader.start()

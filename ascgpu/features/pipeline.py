@@ -15,6 +15,8 @@ from ascgpu.features.base import BandFeature, Input
 from ascgpu.features.cache import FeatureCache
 from ascgpu.features.extraction import Extracted, analyse, features_of, shortest_clip, summarise
 from ascgpu.features.overlap import shifts_of
+from ascgpu.runtime import memory
+from ascgpu.runtime.devices import CPU
 
 _GPU_BATCH_BYTES = 1 << 25
 # How much is summarised at a time: bytes of frames or of cached rows, and clips.
@@ -31,9 +33,19 @@ class Computed:
     inputs: dict[Input, Frames]  # on the device; empty if no piece is usable
 
 
-def _pinned(size: int) -> np.ndarray:
-    """Host memory that a GPU copies from without the processor."""
-    return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
+def _for_gpu(reading: Reading, device: torch.device) -> Reading:
+    """Into pinned memory, which a GPU copies from without the processor, within both budgets."""
+    # On the GPU, a batch's samples take several times its bytes.
+    batch_bytes = memory.working_bytes(device, parts=32, most=_GPU_BATCH_BYTES)
+    # On the host, the buffers count as one of the large arrays. There are at least two.
+    buffer_bytes = memory.working_bytes(CPU, parts=2 * memory.LARGE_ARRAYS, most=2 * batch_bytes)
+    buffers = max(2, int(memory.limit(CPU) / memory.LARGE_ARRAYS / buffer_bytes))
+
+    def allocate(size: int) -> np.ndarray:
+        is_usual = size <= buffer_bytes  # torch would never give back a long clip's pinned buffer
+        return torch.empty(size, dtype=torch.uint8, pin_memory=is_usual).numpy()
+
+    return replace(reading, batch_bytes=buffer_bytes // 2, allocate=allocate, most_buffers=buffers)
 
 
 def _by_format(
@@ -128,12 +140,14 @@ def stream(
     threads, shortest = torch.get_num_threads(), shortest_clip(inputs)
     reading = Reading(source, shortest, threads=threads, look_up=cache.look_up if cache else None)
     if device.type == "cuda":
-        reading = replace(reading, batch_bytes=_GPU_BATCH_BYTES, allocate=_pinned)
+        reading = _for_gpu(reading, device)
     elif threads == 1:  # as in each of a survey's workers, whose memory adds up
         reading = replace(reading, batch_bytes=reading.batch_bytes // 2)
     else:  # more threads need larger batches to share
         reading = replace(reading, batch_bytes=reading.batch_bytes * min(4, -(-threads // 4)))
     held, room = _Held(inputs), min(threads, _GPU_THREADS) if device.type == "cpu" else _GPU_THREADS
+    if device.type == "cuda":  # less, where the budget has made the batches smaller
+        room = room * reading.batch_bytes // _GPU_BATCH_BYTES
     if not all(isinstance(feature, BandFeature) for feature in features_of(inputs)):
         room = 0  # such as a network, which is so slow that holding would only delay the cache
     for batch in batches(requests, reading):

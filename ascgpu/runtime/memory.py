@@ -26,15 +26,8 @@ _HEADROOM = 1.4  # for a final fit after its folds. Pages cost nothing until the
 @dataclass(frozen=True)
 class Budget:
     host_gb: float = 3.0
-    gpu_gb: float | None = None  # None: what is free
+    gpu_gb: float | None = None  # None: what is free when the run starts
     spill_dir: Path | None = None  # None: the system's temporary folder
-
-    def fits(self, size: int, device: torch.device) -> bool:
-        if device.type == "cpu":
-            limit = self.host_gb * 1e9
-        else:
-            limit = self.gpu_gb * 1e9 if self.gpu_gb else 0.8 * torch.cuda.mem_get_info(device)[0]
-        return size * LARGE_ARRAYS <= limit
 
 
 class _Blocks:
@@ -62,21 +55,53 @@ class _Blocks:
 
 _budget = ContextVar("budget", default=Budget())  # noqa: B039 (it is frozen)
 _blocks: ContextVar[_Blocks] = ContextVar("blocks")
+_free_at_start: ContextVar[dict[torch.device, float]] = ContextVar("free_at_start")
 
 
 @contextmanager
 def limited_to(budget: Budget) -> Iterator[None]:
     budget_token, blocks_token = _budget.set(budget), _blocks.set(_Blocks())
+    free_token = _free_at_start.set({})
     try:
         yield
     finally:
         _budget.reset(budget_token)
         _blocks.reset(blocks_token)
+        _free_at_start.reset(free_token)
+
+
+def _free(gpu: torch.device) -> int:
+    """Bytes. The driver counts torch's idle blocks as used, but torch can use them again."""
+    idle = torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
+    return torch.cuda.mem_get_info(gpu)[0] + idle
+
+
+def limit(device: torch.device) -> float:
+    """The budget there, in bytes."""
+    budget = _budget.get()
+    if device.type == "cpu":
+        return budget.host_gb * 1e9
+    if budget.gpu_gb:
+        return budget.gpu_gb * 1e9
+    # A run asks before it holds anything. Asking again would count its own arrays twice.
+    free = _free_at_start.get({})
+    if device not in free:
+        free[device] = _free(device)
+    return 0.8 * free[device]
+
+
+def working_bytes(device: torch.device, parts: int, most: int) -> int:
+    """For a buffer that may take one of `parts` of the budget there.
+
+    It is a power of two, to which torch rounds pinned memory, and so seldom varies between runs.
+    """
+    allowed = max(_SMALL, int(limit(device) / parts))
+    return min(most, 1 << (allowed.bit_length() - 1))
 
 
 def fits(size: int, device: torch.device) -> bool:
     """Whether an array of `size` bytes is within the budget there."""
-    return _budget.get().fits(size, device)
+    return size * LARGE_ARRAYS <= limit(device)
 
 
 def allocate(shape: tuple[int, ...], device: torch.device, share: float = 1) -> Tensor:

@@ -14,6 +14,7 @@ def fit_fusion(
     scores about each trial's mean, so the ridge does not depend on units.
     """
     systems, _, classes = scores.shape
+    labels = labels.to(scores.device)
     scores = scores.double() - scores.double().mean(2, keepdim=True)
     scales = scores.square().mean((1, 2)).sqrt().clamp(min=1e-12)
     scores = scores / scales[:, None, None]

@@ -15,11 +15,15 @@ from ascgpu.core.frames import Frames, places_within, upload
 from ascgpu.features.base import Framing
 from ascgpu.features.transforms import filters
 from ascgpu.features.transforms.kernels import fused_kernels
+from ascgpu.runtime import memory
 
 
 def tile_values(device: torch.device) -> int:
     """Floats to work on at a time. On a CPU, each thread's share stays in its cache."""
-    return torch.get_num_threads() << 19 if device.type == "cpu" else 1 << 27
+    if device.type == "cpu":
+        return torch.get_num_threads() << 19
+    # A feature's intermediate values take up to about eight tiles.
+    return memory.working_bytes(device, parts=24, most=1 << 29) // 4
 
 
 def as_samples(samples: Any) -> Tensor:
