@@ -6,13 +6,19 @@ SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 OF_DEPENDENCIES := tests/audio tests/estimators tests/features tests/cli tests/report \
 	tests/data/test_download.py
 
-.PHONY: run test test-real test-newest lint constraints
+.PHONY: run test test-cpu test-cuda test-real test-newest lint constraints
 
 run: .venv/installed
 	$(BIN)/python -m ascgpu.train +clusters=auto_db
 
-test: .venv/installed-dev
-	$(BIN)/python -m pytest $(PARALLEL) -m "not real"
+test: test-cpu test-cuda
+
+test-cpu: .venv/installed-dev
+	$(BIN)/python -m pytest $(PARALLEL) -m "not real and not cuda"
+
+# Without a GPU, on tests/cuda_stand_in.py, which needs processes of its own.
+test-cuda: .venv/installed-dev
+	$(BIN)/python -m pytest $(PARALLEL) -m cuda
 
 # Whole runs on the real data sets in $ASCGPU_DATA.
 test-real: .venv/installed-dev

@@ -46,8 +46,12 @@ def check(device: torch.device) -> None:
         assert_close(results(device), expected, rtol=1e-4, atol=2e-4)
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", type=torch.device)
     check(parser.parse_args().device)
     print("The features' Triton kernels agree with their twins")
+
+
+if __name__ == "__main__":
+    main()

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -18,10 +20,46 @@ import torch
 from ascgpu.data import demo
 from tests.helpers import ROOT, SMALL_DEMO, SMALL_GMM, command, environment, tone_folder
 
+STAND_IN = "tests.cuda_stand_in"
+
+
+def pytest_configure(config):
+    """The stand-in changes torch for the whole process, so no other tests may run beside it."""
+    if config.option.markexpr == "cuda" and not torch.cuda.is_available():
+        import_module(STAND_IN)
+
+
+def pytest_report_header():
+    return ["CUDA: a stand-in, not a GPU"] if STAND_IN in sys.modules else []
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA GPU")
+        pytest.skip("needs a CUDA GPU, or `-m cuda` for the stand-in")
+
+
+@pytest.fixture(scope="session")
+def real_gpu():
+    """In a test marked `cuda`: false on the stand-in, where sizes must be small."""
+    return STAND_IN not in sys.modules
+
+
+@pytest.fixture
+def stand_in(real_gpu):
+    """Its module, for a test that counts copies or sets the GPUs' memory."""
+    if real_gpu:
+        pytest.skip("needs the stand-in: set CUDA_VISIBLE_DEVICES to nothing")
+    module = sys.modules[STAND_IN]
+    module.counts.clear()
+    return module
+
+
+@pytest.fixture
+def triton_kernels(real_gpu):
+    """Without this, the stand-in runs the kernels' twins in torch."""
+    pytest.importorskip("triton")
+    with nullcontext() if real_gpu else sys.modules[STAND_IN].with_kernels():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -21,7 +21,7 @@ from ascgpu.features.base import Feature, Pooled
 from ascgpu.features.inputs import Duration, Tiles
 from ascgpu.features.transforms import pcm
 from ascgpu.systems import Ensemble
-from tests.helpers import computed, python, save, tone
+from tests.helpers import command, computed, save, tone
 
 # On a GPU, each of these copies between the host and the device, or waits for the device.
 COPIES, WAITS = {"to", "cpu"}, {"cpu", "item", "tolist", "nonzero", "__bool__", "bincount"}
@@ -187,15 +187,9 @@ def test_torch_converts_pcm_as_the_host_does(encoding):
     )
 
 
-def test_the_kernels_equal_their_twins_in_the_interpreter(warm_python):
-    pytest.importorskip("triton")
-    arguments = "-m", "experiments.feature_kernel_check", "cpu"
-    assert "agree" in python(*arguments, program=warm_python, TRITON_INTERPRET="1").ok().out
-
-
 @pytest.mark.cuda
-def test_the_kernels_equal_their_twins_on_cuda():
-    import_module("experiments.feature_kernel_check").check(torch.device("cuda", 0))
+def test_the_kernels_equal_their_twins(triton_kernels):
+    assert "agree" in command("experiments.feature_kernel_check", "cuda").ok().out
 
 
 @pytest.mark.parametrize("architecture", [80, 89, 90])

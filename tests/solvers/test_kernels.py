@@ -1,11 +1,16 @@
 from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from ascgpu.solvers.gmm import fit_gmm
 from ascgpu.solvers.kernels import tiled
+from ascgpu.solvers.kmeans import kmeans
+from ascgpu.solvers.linear import inner
 from experiments.kernel_check import SHAPES, check
-from tests.helpers import python
+from tests.helpers import command
+from tests.solvers.test_kmeans import blobs
 
 
 @pytest.mark.parametrize("width,size", SHAPES)
@@ -13,33 +18,12 @@ def test_tiled_passes_equal_float64(width, size):
     check(tiled, width, size, torch.device("cpu"))
 
 
-def test_triton_kernels_equal_float64_in_the_interpreter():
-    pytest.importorskip("triton")
-    program = "import tests.solvers.quick_interpreter, experiments.kernel_check as k; k.main()"
-    finished = python("-c", program, "cpu", TRITON_INTERPRET="1").ok()
-    assert finished.out.count("agree") == len(SHAPES)
-
-
-def test_the_solvers_work_on_the_triton_kernels_with_a_gpus_loop():
-    pytest.importorskip("triton")
-    program = """
-import torch
-import tests.solvers.quick_interpreter
-from ascgpu.solvers import gmm, kmeans
-from ascgpu.solvers.kernels import fused
-from tests.solvers.test_kmeans import blobs
-x = [blobs(0, 100, 3, 3), blobs(1, 50, 3, 3)]
-def solve():
-    mixtures, history = gmm.fit_gmm(x, [3, 2])
-    return mixtures.log_likelihood(x), history, kmeans.kmeans(x, [2, 3], restarts=2).inertia
-expected = solve()
-for module in gmm, kmeans:
-    module.passes = lambda device, dtype: fused
-    module.checks_convergence = lambda iteration, device: iteration % 8 == 7
-fused._WAVE_VALUES = 1  # one launch for each chunk
-torch.testing.assert_close(solve(), expected, rtol=1e-4, atol=1e-4, equal_nan=True)
-"""
-    python("-c", program, TRITON_INTERPRET="1").ok()
+def test_products_survive_a_torch_without_its_private_operator(monkeypatch):
+    """Or with one that takes other arguments."""
+    a = torch.randn(300, 200, generator=torch.Generator().manual_seed(0))
+    for operators in SimpleNamespace(), SimpleNamespace(_linear_pointwise=torch.ops.aten.mm):
+        monkeypatch.setattr(torch.ops, "mkldnn", operators)
+        torch.testing.assert_close(inner(a, a), a @ a.T)
 
 
 @pytest.fixture
@@ -93,10 +77,43 @@ def test_the_float64_kernels_compile(architecture):
         assert compiled(name, constants, architecture, types).metadata.shared <= 99 * 1024
 
 
+@pytest.fixture
+def fused(triton_kernels):
+    return import_module("ascgpu.solvers.kernels.fused")
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("host", [False, True])
-@pytest.mark.parametrize("passes", ["fused", "tiled"])
 @pytest.mark.parametrize("width,size", SHAPES)
-def test_passes_equal_float64_on_cuda(width, size, passes, host):
-    module = import_module(f"ascgpu.solvers.kernels.{passes}")
-    check(module, width, size, torch.device("cuda", 0), host)
+def test_tiled_passes_equal_float64_on_cuda(width, size, host):
+    check(tiled, width, size, torch.device("cuda", 0), host)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("host", [False, True])
+@pytest.mark.parametrize("width,size", SHAPES)
+def test_triton_kernels_equal_float64(fused, width, size, host, real_gpu, monkeypatch):
+    longest = 1100
+    if not real_gpu:  # the interpreter is slow, so a sequence spans two chunks sooner
+        monkeypatch.setattr(fused, "CHUNK", 80)
+        longest, size = 90, min(size, 3) if host else size
+    check(fused, width, size, torch.device("cuda", 0), host, longest)
+
+
+@pytest.mark.cuda
+def test_the_check_runs_as_a_command(fused, monkeypatch):
+    monkeypatch.setattr("experiments.kernel_check.SHAPES", SHAPES[:1])
+    assert "agree" in command("experiments.kernel_check", "cuda").ok().out
+
+
+@pytest.mark.cuda
+def test_the_solvers_work_on_the_triton_kernels(fused, monkeypatch):
+    def solve(device):
+        x = [blobs(0, 100, 3, 3).to(device), blobs(1, 50, 3, 3).to(device)]
+        mixtures, history = fit_gmm(x, [3, 2])
+        return mixtures.log_likelihood(x), history, kmeans(x, [2, 3], restarts=2).inertia
+
+    monkeypatch.setattr(fused, "_WAVE_VALUES", 1)  # one launch for each chunk
+    torch.testing.assert_close(
+        solve("cuda"), solve("cpu"), rtol=1e-4, atol=1e-4, equal_nan=True, check_device=False
+    )

@@ -97,32 +97,63 @@ def test_a_saved_model_predicts_what_the_live_one_did(train, monkeypatch, scenes
     )
 
 
-@pytest.mark.parametrize("name", SYSTEMS)
-def test_no_tensor_is_made_on_the_default_device(train, monkeypatch, scenes, tmp_path, name):
-    """Without a GPU, this finds what would be on the wrong device with one."""
-    train.cache, threads = tmp_path / "cache", torch.get_num_threads()
-    clustering = ["+clusters=auto_db", "clusters.decision=mixture"] * (name == "gmm")
-    torch.set_num_threads(1)  # the default device is the thread's own
-    try:
-        with torch.device("meta"):
-            train(
-                "data=folder", f"data.path={scenes}", "data.folds=2", f"system={name}", *clustering
-            )
-            found = ascgpu.load(train.out, "cpu").predict(scenes / "car/car-1/1.wav")
-    finally:
-        torch.set_num_threads(threads)
-    assert 0 < found.probability <= 1
+def quicker(case):
+    """Fewer branches, searches and iterations, for the stand-in, on which each call is slow."""
+    gmm = "components=2", "iterations=2"
+    svm = "costs=[1]", "gammas=[0.3]", "inner_folds=2"
+    search = "clusters.k_max=3", "clusters.restarts=2", "clusters.iterations=2"
+
+    def under(path, settings):
+        return [f"{path}.{setting}" for setting in settings]
+
+    def fusion(path, kept):
+        settings = [f"{path}.inner_folds=2", f"{path}.channels=[left]"]
+        for branch in "nobtc", "scfc", "cqcc", "short_term":
+            if branch in kept:
+                settings += under(f"{path}.branches.{branch}", svm)
+            elif (removal := f"~{path}.branches.{branch}") not in case:
+                settings.append(removal)
+        return settings
+
+    match case:
+        case ["system=gmm"]:
+            return under("system", gmm)
+        case ["+clusters=auto_db" | "+clusters=auto_ch", *_]:
+            return [*under("system", gmm), *search]
+        case ["system=mlp"]:
+            return ["system.epochs=4", "system.learning_rate=0.03", "system.dropout=0"]
+        case ["system=fusion"]:
+            return fusion("system", ["cqcc", "short_term"])
+        case ["system=fusion", *_]:
+            return [*fusion("system", ["scfc"]), *under("system.branches.gmm", gmm)]
+        case ["system=hierarchy"]:
+            return fusion("system.inner", ["nobtc"])
+        case ["system=hierarchy", *_]:
+            return [*under("system.inner", gmm), *search[1:]]
+    return []
 
 
 @pytest.mark.cuda
 @each_case
-def test_cuda_scores_like_the_cpu_and_repeats_itself(train, scenes, case):
-    expected = train(*LARGE_DEMO, *case)
+def test_cuda_scores_like_the_cpu_and_repeats_itself(train, scenes, tmp_path, case, real_gpu):
+    """The stand-in rounds as the CPU does, so it needs few clips and no repeat."""
     paths = sorted(scenes.rglob("*.wav"))
+    settings = *LARGE_DEMO, *case
+    if not real_gpu:
+        paths = [path for path in paths if path.parts[-3] in ("bus", "car", "park")]
+        rows = [f"{path},{path.parts[-3]},{path.parts[-2]}\n" for path in paths]
+        (table := tmp_path / "clips.csv").write_text("".join(["path,label,group\n", *rows]))
+        settings = "data=table", f"data.path={table}", "data.folds=2", *case, *quicker(case)
+
+    expected = train(*settings)
     labels = [
         [p.label for p in ascgpu.load(train.out, d).predict_each(paths)] for d in ("cpu", "cuda")
     ]
     assert np.mean(np.equal(*labels)) > 0.95
-    found = train(*LARGE_DEMO, *case, "device=cuda")
+    found = train(*settings, "device=cuda")
+    assert found["device"] == torch.cuda.get_device_name()
     assert found["accuracy"] == pytest.approx(expected["accuracy"], abs=3)
-    assert outcome(train(*LARGE_DEMO, *case, "device=cuda")) == outcome(found)
+    if real_gpu:
+        assert outcome(train(*settings, "device=cuda")) == outcome(found)
+    else:
+        assert found["log_loss"] == pytest.approx(expected["log_loss"], abs=0.01)
