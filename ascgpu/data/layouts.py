@@ -65,13 +65,13 @@ class Demo(Layout):
     locations: Annotated[int, whole(1, 512)] = 5  # for each scene
     clips: Annotated[int, whole(1, 512)] = 4  # for each location
     seconds: Annotated[float, number(0.1, 600)] = 4.0
-    is_synthetic = True
 
     def listed(self, store: Store) -> Corpus:
         from ascgpu.data import demo
 
         folder = demo.ensure(store.folder("demo"), self.locations, self.clips, self.seconds)
-        return read_folder(folder, self.input)
+        clips = [replace(c, group=c.path.parent.name) for c in read_folder(folder, "audio").clips]
+        return Corpus(clips, ("the locations",))
 
 
 @dataclass(frozen=True, kw_only=True)

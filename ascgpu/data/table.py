@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import os
 import re
 import unicodedata
@@ -26,6 +27,7 @@ NAMES = {
     "end": "end stop offset to until finish tmax xmax timemax maxtime",
 }
 _TIMES = "start", "end"
+PADDING = "pad_before", "pad_after"
 # Seconds in each unit that a time column's name may give. None: it depends on a rate.
 _UNITS = {
     "s|secs?|seconds?": 1.0,
@@ -231,6 +233,16 @@ def fold_name(text: str) -> str:
     return str(int(number[1])) if number else clean(text)
 
 
+def _padding(record: _Record) -> tuple[float, float] | None:
+    """A run's labels.csv gives it, so that a row is the very clip that was scored."""
+    cells = dict(record.others)
+    try:
+        before, after = (float(cells[name].replace(",", ".")) for name in PADDING)
+    except (KeyError, ValueError):  # as in a row that was added since
+        return None
+    return (before, after) if math.isfinite(before + after) else None
+
+
 def _span_of_record(path: Path, record: _Record, units: list[float]) -> dict[str, Any]:
     """A clip's fields. A row with neither start nor end is about its whole file."""
     if not any(record.cells.get(role) for role in _TIMES):
@@ -240,7 +252,7 @@ def _span_of_record(path: Path, record: _Record, units: list[float]) -> dict[str
         start, end = span_of(clean(record.cells["start"]), clean(record.cells["end"]), units=units)
     except UserError as error:
         return {"end": 0.0, "span": Span(place, fault=str(error))}
-    return {"start": start, "end": end, "span": Span(place)}
+    return {"start": start, "end": end, "span": Span(place, padding=_padding(record))}
 
 
 def _require_one_row_a_file(path: Path, clips: list[Clip], records: list[_Record]) -> None:

@@ -7,6 +7,7 @@ from typing import Protocol
 from ascgpu.data.corpus import Clip
 from ascgpu.data.listening import sound_at
 from ascgpu.data.spans import labelled_times
+from ascgpu.data.table import PADDING
 from ascgpu.report.media import Example
 
 _HEARD = 9
@@ -74,7 +75,7 @@ class Review:
         columns: dict[str, Sequence[object]] = {"path": [str(c.path.absolute()) for c in clips]}
         if any(clip.end is not None for clip in clips):
             times = zip(*map(_times, clips), strict=True)
-            columns |= zip(("start", "end", "pad_before", "pad_after"), times, strict=True)
+            columns |= zip(("start", "end", *PADDING), times, strict=True)
         columns["label"] = [clip.label for clip in clips]
         doubts = [v for _, v in self.rows[:suspects] if v] + [None] * (len(clips) - suspects)
         columns["suggested"] = [v.predicted if v else "" for v in doubts]

@@ -14,7 +14,7 @@ from ascgpu.core.tensors import Packer, Unpacker, checksum
 from ascgpu.report.record import MODEL
 from ascgpu.runtime.modes import in_default_modes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @in_default_modes

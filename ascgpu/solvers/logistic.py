@@ -3,7 +3,10 @@
 import torch
 from torch import Tensor
 
+from ascgpu.runtime.modes import in_default_modes
 
+
+@in_default_modes
 def fit_fusion(
     scores: Tensor, labels: Tensor, *, ridge: float = 1e-4, offsets: bool = True
 ) -> tuple[Tensor, Tensor]:

@@ -127,3 +127,25 @@ def test_a_wrong_label_is_heard_listed_and_corrected(train, tmp_path):
     train.run(*settings, *again).ok()
     assert "base64" not in (table.parent / "report.html").read_text()
     assert [path.read_text() for path in table.parent.glob("labels-edited-*.csv")] == [corrected]
+
+
+@pytest.mark.parametrize("layout", ["cut files", "spans", "background", "one file"])
+def test_a_runs_table_gives_the_same_clips_score_and_caveats(tmp_path, layout):
+    root, settings = tmp_path / "data", {"background": "quiet"} if layout != "spans" else {}
+    if layout == "cut files":
+        settings = {"clip_seconds": 0.5}
+        for n in range(12):  # some too short to cut, and labels that are arbitrary
+            save(root / "ab"[n % 2] / f"{n}.wav", field([], 0.6 + 0.37 * (n // 2), n), RATE)
+    elif layout == "one file":
+        spans = [(12 * n + a, 12 * n + b, label) for n in range(3) for a, b, label in calls(n)]
+        save(root / "night.wav", field(spans, 36), RATE)
+        (root / "night.txt").write_text(audacity(spans))
+    else:
+        labelled_folder(root)
+    (first := validated(root, **settings)).save(tmp_path / "run")
+    for repeated in {}, settings:
+        again = validated(tmp_path / "run/labels.csv", **repeated)
+        assert (again.accuracy, again.caveats) == (first.accuracy, first.caveats)
+        assert [(p.predicted, p.probability, p.fold) for p in again.predictions] == [
+            (p.predicted, p.probability, p.fold) for p in first.predictions
+        ]
