@@ -9,25 +9,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ascgpu.audio.blocks import Block, Findings, silence
 from ascgpu.audio.byte_range import ByteRange
 from ascgpu.audio.formats import SampleFormat
-from ascgpu.audio.stream import BLOCK_FRAMES, Block, Stream
 from ascgpu.audio.wav import WavHeader, sample_blocks
+from ascgpu.core.errors import BadFile
 
 _SECTOR_BYTES, _SECTOR_SAMPLES, _COUNT_BITS = 512, 256, 32
 _MOST_SECTORS = 1 << 23  # the device keeps a recording under 4 GiB, its silence included
 _TRIGGERED_NAME = re.compile(r"\d{6}T(?![a-z\d])[^/\\]*$", re.IGNORECASE)
-_TRIGGERED_COMMENT = re.compile(rb"AudioMoth[^\0]*(?:[Tt]hreshold|[Tt]rigger)")
 
 
 def is_triggered(header: WavHeader, head: bytes, path: str) -> bool:
     """By the device's comment or its way of naming files. Searching all audio would be slow."""
-    format = header.format
-    return (
-        format is not None
-        and (format.channels, format.encoding) == (1, "int16")
-        and bool(_TRIGGERED_COMMENT.search(head, 0, header.start) or _TRIGGERED_NAME.search(path))
-    )
+    if header.format is None or (header.format.channels, header.format.encoding) != (1, "int16"):
+        return False
+    comment = head[: header.start].partition(b"AudioMoth")[2].partition(b"\0")[0].lower()
+    return b"threshold" in comment or b"trigger" in comment or bool(_TRIGGERED_NAME.search(path))
 
 
 def _counting_sectors(content: ByteRange, start: int) -> Iterator[tuple[int, int]]:
@@ -39,23 +37,28 @@ def _counting_sectors(content: ByteRange, start: int) -> Iterator[tuple[int, int
         bits, rest = sectors[:, :_COUNT_BITS], sectors[:, _COUNT_BITS:]
         for index in np.flatnonzero((np.abs(bits) == 1).all(1) & ~rest.any(1)).tolist():
             count = int((bits[index] > 0) @ (1 << np.arange(_COUNT_BITS)))
-            if 0 < count <= _MOST_SECTORS:
+            if count:
                 yield offset + index * _SECTOR_BYTES, count
         offset += len(piece)
 
 
-def expanded(content: ByteRange, header: WavHeader, format: SampleFormat) -> Stream:
+def expanded(
+    content: ByteRange, header: WavHeader, format: SampleFormat, findings: Findings
+) -> Iterator[Block]:
     """The recording with zeros for its quiet stretches, so that its times are true."""
-
-    def blocks() -> Iterator[Block]:
-        position = header.start
-        for offset, count in _counting_sectors(content.part(0, header.stop), header.start):
-            yield from sample_blocks(content.part(position, offset), format)
-            for remaining in range(count * _SECTOR_SAMPLES, 0, -BLOCK_FRAMES):
-                yield Block(np.zeros((min(remaining, BLOCK_FRAMES), 1), np.float32), format.rate)
-            stream.omitted_seconds += (count - 1) * _SECTOR_SAMPLES / format.rate
-            position = offset + _SECTOR_BYTES
-        yield from sample_blocks(content.part(position, header.stop), format)
-
-    stream = Stream(blocks(), header.declared_seconds)
-    return stream
+    gaps = list(_counting_sectors(content.part(0, header.stop), header.start))
+    omitted_sectors = sum(count - 1 for _, count in gaps)
+    omitted_seconds = omitted_sectors * _SECTOR_SAMPLES / format.rate
+    if omitted_sectors > _MOST_SECTORS:
+        raise BadFile(
+            f"is damaged: its quiet gaps add up to {omitted_seconds / 3600:.0f} hours, "
+            "more than an AudioMoth puts in one file"
+        )
+    if header.declared_seconds is not None:
+        findings.declared_seconds = header.declared_seconds + omitted_seconds
+    position = header.start
+    for offset, count in gaps:
+        yield from sample_blocks(content.part(position, offset), format)
+        yield from silence(count * _SECTOR_SAMPLES, 1, format.rate)
+        position = offset + _SECTOR_BYTES
+    yield from sample_blocks(content.part(position, header.stop), format)

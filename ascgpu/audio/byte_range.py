@@ -3,9 +3,6 @@
 import os
 from collections.abc import Iterator
 from io import FileIO
-from typing import Literal
-
-ByteOrder = Literal["little", "big"]
 
 _SEARCHED_AT_ONCE = 1 << 20
 
@@ -15,24 +12,12 @@ class ByteRange:
 
     def __init__(self, source: FileIO | bytes, start: int, stop: int) -> None:
         self._source, self._start, self.size = source, start, stop - start
-        self._patches: dict[int, bytes] = {}  # by their offset in the source
         self._position = 0
         self._failure: OSError | None = None
 
     def part(self, start: int, stop: int) -> "ByteRange":
         start, stop = min(start, self.size), min(stop, self.size)
-        part = ByteRange(self._source, self._start + start, self._start + stop)
-        part._patches = self._patches
-        return part
-
-    def patched(self, offset: int, replacement: bytes) -> "ByteRange":
-        """A view in which some bytes read differently. The source stays as it is."""
-        view = self.part(0, self.size)
-        view._patches = self._patches | {self._start + offset: replacement}
-        return view
-
-    def with_size_field(self, offset: int, size: int, order: ByteOrder) -> "ByteRange":
-        return self.patched(offset, min(size, 0xFFFFFFFF).to_bytes(4, order))
+        return ByteRange(self._source, self._start + start, self._start + stop)
 
     def read_at(self, offset: int, count: int) -> bytes:
         """`count` bytes, or fewer at the end of the range."""
@@ -40,16 +25,11 @@ class ByteRange:
         if count <= 0:
             return b""
         if isinstance(self._source, bytes):
-            content = self._source[first : first + count]
-        else:
-            self._source.seek(first)
-            content = self._source.read(count)
-            while len(content) < count and (rest := self._source.read(count - len(content))):
-                content += rest
-        for patch_start, patch in self._patches.items():
-            index = max(0, patch_start - first)
-            if overlap := patch[max(0, first - patch_start) :][: max(0, len(content) - index)]:
-                content = b"".join([content[:index], overlap, content[index + len(overlap) :]])
+            return self._source[first : first + count]
+        self._source.seek(first)
+        content = self._source.read(count)
+        while len(content) < count and (rest := self._source.read(count - len(content))):
+            content += rest
         return content
 
     def pieces(self, size: int) -> Iterator[bytes]:

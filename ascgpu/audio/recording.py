@@ -8,10 +8,10 @@ import numpy as np
 import xxhash
 
 from ascgpu.audio import audiomoth, wav
+from ascgpu.audio.blocks import no_samples
 from ascgpu.audio.byte_range import ByteRange
-from ascgpu.audio.decoders import Decoder
+from ascgpu.audio.decoders import Decoder, length_disagreement
 from ascgpu.audio.formats import SampleFormat
-from ascgpu.audio.stream import TOLERATED_SECONDS, no_samples
 from ascgpu.core.errors import BadFile
 
 MOST_BYTES_IN_MEMORY = 1 << 26
@@ -157,20 +157,10 @@ class Recording:
         return frames
 
     def disagreement(self) -> str | None:
-        """After reading to the end: how header and audio differ, if by over a second."""
-        if self.is_plain:
-            frames, declared, is_broken = self._plain_frames, self._declared_seconds, False
-        else:
-            decoder = self._started_decoder()
-            frames, declared, is_broken = (
-                self._position,
-                decoder.declared_seconds,
-                decoder.is_broken,
-            )
-        held = frames / self.format.rate
-        if declared is not None and abs(declared - held) > TOLERATED_SECONDS:
-            return f"declares {declared:.1f} s but holds {held:.1f} s"
-        return f"is cut off or damaged, and holds {held:.1f} s" if is_broken else None
+        """What is wrong with a file that can still be used, as far as it has been read."""
+        if not self.is_plain:
+            return self._started_decoder().disagreement()
+        return length_disagreement(self._declared_seconds, self._plain_frames / self.format.rate)
 
     def close(self) -> None:
         if self._decoder:

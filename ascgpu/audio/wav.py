@@ -1,15 +1,16 @@
-"""WAV files (RIFF, RIFX, RF64, BW64 and Wave64): headers, and samples that need no decoder."""
+"""WAV files (RIFF, RIFX, RF64, BW64 and Wave64): headers, tags, and plain samples."""
 
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ascgpu.audio import chunks
-from ascgpu.audio.byte_range import ByteOrder, ByteRange
+from ascgpu.audio.blocks import BLOCK_FRAMES, Block, undecodable
+from ascgpu.audio.byte_range import ByteRange
 from ascgpu.audio.formats import Encoding, SampleFormat, to_floats
-from ascgpu.audio.stream import BLOCK_FRAMES, Block, undecodable
+
+ByteOrder = Literal["little", "big"]
 
 HEAD_BYTES = 1024  # one read of this many holds most headers whole
 
@@ -20,10 +21,20 @@ _ENCODINGS: dict[tuple[int, int], Encoding] = {  # by format tag and bytes a sam
     (_INTEGER, 4): "int32",
     (_FLOAT, 4): "float32",
 }
-_MISREAD_BY_FFMPEG = 0x38, 0x40  # NMS and G.721 ADPCM. It misreads big-endian samples too.
+_MISREAD_BY_FFMPEG = 0x38, 0x40  # NMS and G.721 ADPCM
 _FORMAT_BYTES = 26  # as far as the tag inside an extensible format
 _MOST_CHANNELS = 1024
 _RATES = range(1, 1 << 24)
+
+_KNOWN_CHUNKS = {
+    *(b"fmt ", b"data", b"fact", b"LIST", b"id3 ", b"ID3 ", b"guan", b"bext", b"iXML"),
+    *(b"axml", b"cue ", b"smpl", b"JUNK", b"junk", b"PAD ", b"PEAK", b"_PMX", b"wamd"),
+}
+_ID3V2_STARTS = b"ID3\2\0", b"ID3\3\0", b"ID3\4\0"
+_ID3V1_BYTES = 128
+_MOST_METADATA_BYTES = 1 << 22  # leaves room for a cover picture
+_MOST_TRAILING_CHUNKS = 64
+_SECTOR_BYTES = 512
 
 
 class WavHeader(NamedTuple):
@@ -31,9 +42,10 @@ class WavHeader(NamedTuple):
     start: int  # the samples' true extent in the file, in bytes
     stop: int
     declared_seconds: float | None
+    is_stale: bool  # there are more samples than it declares
     next_file: int | None  # where another WAV file was joined on
     is_low_aligned: bool  # 24 bits in the low bytes of 32, as ALSA writes them
-    needs_libsndfile: bool
+    needs_libsndfile: bool  # FFmpeg also misreads big-endian samples, and unfinished Wave64
 
 
 class _Layout(NamedTuple):
@@ -42,6 +54,97 @@ class _Layout(NamedTuple):
     stop: int
     declared_size: int
     next_file: int | None = None
+
+
+def id3v2_size(head: bytes) -> int:
+    """The size of the ID3v2 tag that `head` starts with, or 0."""
+    if len(head) < 10 or head[:5] not in _ID3V2_STARTS or not head[6:10].isascii():
+        return 0
+    footer = 10 if head[5] & 0x10 else 0
+    return 10 + (head[6] << 21 | head[7] << 14 | head[8] << 7 | head[9]) + footer
+
+
+def without_id3_tags(content: ByteRange) -> ByteRange:
+    """Taggers put these around files of any kind."""
+    while tag_size := id3v2_size(content.read_at(0, 10)):
+        content = content.part(tag_size, content.size)
+    last_tag = content.size - _ID3V1_BYTES
+    has_last_tag = last_tag > 0 and content.read_at(last_tag, 3) == b"TAG"
+    return content.part(0, last_tag) if has_last_tag else content
+
+
+def _is_placeholder(size: int) -> bool:
+    """A program that writes to a pipe declares about the largest signed or unsigned size."""
+    return size >> 24 in (0x7F, 0x80, 0xFF) or size >> 62 > 0
+
+
+def is_chunk_name(name: bytes) -> bool:
+    return len(name) >= 4 and all(32 <= letter < 127 for letter in name[:4])
+
+
+def _next_chunk(content: ByteRange, body_start: int, body_size: int) -> int:
+    """A body of odd size is followed by a byte of padding, which some writers forget."""
+    end = body_start + body_size
+    return end + 1 if body_size % 2 and content.read_at(end, 4) not in _KNOWN_CHUNKS else end
+
+
+def _is_metadata(content: ByteRange, offset: int, order: ByteOrder) -> bool:
+    """Whether chunks and tags lead from `offset` exactly to the end, as samples never do."""
+    for _ in range(_MOST_TRAILING_CHUNKS):
+        head, remaining = content.read_at(offset, 10), content.size - offset
+        if head.startswith(b"APETAGEX") or (head.startswith(b"TAG") and remaining == _ID3V1_BYTES):
+            return True
+        if tag_size := id3v2_size(head):
+            offset += tag_size
+        elif remaining >= 8 and is_chunk_name(head):
+            offset = _next_chunk(content, offset + 8, int.from_bytes(head[4:8], order))
+        else:
+            return False
+        if offset - content.size in (0, 1):  # the last padding may be missing
+            return True
+    return False
+
+
+def _start_of_trailing_metadata(content: ByteRange, earliest: int, order: ByteOrder) -> int:
+    first = max(earliest, content.size - _MOST_METADATA_BYTES)
+    tail = content.read_at(first, _MOST_METADATA_BYTES)
+    values = np.frombuffer(tail, np.uint8)
+    # A chunk starts with four printable characters and a size whose highest byte is 0.
+    printable = values - np.uint8(32) < 95
+    is_start = printable[:-7] & printable[1:-6] & printable[2:-5] & printable[3:-4]
+    is_start &= (values[7:] if order == "little" else values[4:-3]) == 0
+    starts = np.flatnonzero(is_start).tolist()
+    for tag in b"ID3", b"TAG", b"APETAGEX":
+        starts += ByteRange(tail, 0, len(tail)).find_all(tag)
+    offsets = (first + start for start in sorted(starts))
+    return next((at for at in offsets if _is_metadata(content, at, order)), content.size)
+
+
+def _end_of_audio(
+    content: ByteRange, start: int, declared_size: int, declared_file_end: int, order: ByteOrder
+) -> int:
+    """Where the samples that begin at `start` really end, whatever size the header declares."""
+    declared_end = start + declared_size
+    if content.size in (declared_end, declared_end + declared_size % 2):
+        return declared_end
+    if declared_end < content.size:
+        following = _next_chunk(content, start, declared_size)
+        if (
+            content.read_at(following, 4) in _KNOWN_CHUNKS
+            or id3v2_size(content.read_at(following, 10))
+            or _is_metadata(content, following, order)
+            or _is_metadata(content.part(0, declared_file_end), following, order)
+        ):
+            return declared_end
+    end = _start_of_trailing_metadata(content, start, order)
+    if declared_size and declared_end < end:
+        # A recorder writes a sector or more at a time, and may reserve space as zeros.
+        surplus = content.part(declared_end, end)
+        if surplus.size < _SECTOR_BYTES or not any(
+            piece.count(0) < len(piece) for piece in surplus.pieces(1 << 16)
+        ):
+            return declared_end
+    return end
 
 
 def is_wav(head: bytes) -> bool:
@@ -76,14 +179,14 @@ def _riff_layout(content: ByteRange, head: bytes, order: ByteOrder) -> _Layout:
         elif name == b"data":
             start = offset + 8
             declared_size = size = size if long_size is None else long_size
-        offset = chunks.next_chunk(content, offset + 8, size)
+        offset = _next_chunk(content, offset + 8, size)
 
     riff_end, next_file = 8 + riff_size, None
     if start <= riff_end < content.size:
         for boundary in riff_end, riff_end + 1:
             if is_wav(read(boundary, 12)):
                 content, next_file = content.part(0, boundary), boundary
-    stop = chunks.end_of_audio(content, start, declared_size, riff_end, order)
+    stop = _end_of_audio(content, start, declared_size, riff_end, order)
     return _Layout(format_body, start, stop, declared_size, next_file)
 
 
@@ -127,30 +230,17 @@ def parse_header(content: ByteRange, head: bytes) -> WavHeader:
     format = None
     if order == "little" and (encoding := _ENCODINGS.get((tag, sample_bytes))):
         format, byte_rate = SampleFormat(rate, channels, encoding), rate * channels * sample_bytes
-    is_piped = start + declared_size > stop and chunks.is_placeholder(declared_size)
+    is_piped = start + declared_size > stop and _is_placeholder(declared_size)
     return WavHeader(
         format,
         start,
         stop,
         None if is_piped or not byte_rate else declared_size / byte_rate,
+        stop - start > declared_size,
         next_file,
         is_padded and _uses_low_bytes(content.part(start, stop)),
-        order == "big" or tag in _MISREAD_BY_FFMPEG,
+        head[:4] in (b"RIFX", b"riff") or tag in _MISREAD_BY_FFMPEG,
     )
-
-
-def for_decoder(content: ByteRange, header: WavHeader) -> ByteRange:
-    """The file up to the end of its samples, with sizes that say so."""
-    magic, content = content.read_at(0, 4), content.part(0, header.stop)
-    if magic == b"riff":
-        content = content.patched(16, header.stop.to_bytes(8, "little"))
-        data_size = 24 + header.stop - header.start
-        return content.patched(header.start - 8, data_size.to_bytes(8, "little"))
-    if magic not in (b"RIFF", b"RIFX"):  # RF64, whose sizes FFmpeg is told to ignore
-        return content
-    order = _byte_order(magic)
-    content = content.with_size_field(4, header.stop - 8, order)
-    return content.with_size_field(header.start - 4, header.stop - header.start, order)
 
 
 def _uses_low_bytes(words: ByteRange) -> bool:

@@ -7,7 +7,7 @@ import pytest
 import soundfile
 from numpy.testing import assert_array_equal
 
-from ascgpu.audio import libsndfile, recording
+from ascgpu.audio import decoders, recording
 from ascgpu.audio.recording import Recording
 from ascgpu.core.errors import BadFile
 from tests.audio.files import (
@@ -44,12 +44,12 @@ MAKERS = {
     "mp3 in wav": lambda: by_ffmpeg(SOUND, "wav", "libmp3lame"),
     "piped mp3": lambda: by_ffmpeg(SOUND, "mp3", "libmp3lame", piped=True),
     "piped webm": lambda: by_ffmpeg(SOUND, "webm", "libopus", piped=True),
+    "piped aiff": lambda: by_ffmpeg(SOUND, "aiff", "pcm_s16be", piped=True),
     "flac in ogg": lambda: by_ffmpeg(SOUND, "ogg", "flac"),
 }
 # An MP4's index comes last, and nothing shows a cut in these piped files.
-NAMED_WHEN_CUT = [
-    kind for kind in MAKERS if kind not in ("m4a", "mov video", "piped mp3", "piped webm")
-]
+UNNAMED_WHEN_CUT = "m4a", "mov video", "piped mp3", "piped webm", "piped aiff"
+NAMED_WHEN_CUT = [kind for kind in MAKERS if kind not in UNNAMED_WHEN_CUT]
 
 
 @cache
@@ -100,7 +100,7 @@ def test_a_tag_need_not_be_utf8(hear, container, codec):
 def test_flac_and_vorbis_have_soundfiles_values(hear, monkeypatch, container, subtype, is_large):
     if is_large:
         monkeypatch.setattr(recording, "MOST_BYTES_IN_MEMORY", 0)
-        monkeypatch.setattr(libsndfile, "_MOST_COPIED_BYTES", 0)
+        monkeypatch.setattr(decoders, "_MOST_COPIED_BYTES", 0)
     content = by_soundfile(hum(5, channels=2), container, subtype)
     assert_array_equal(hear(content).samples, as_soundfile_reads(content))
 
@@ -112,13 +112,32 @@ def test_a_flac_file_is_read_past_a_stale_length(hear):
     assert heard.disagreement == "declares 1.0 s but holds 6.0 s"
 
 
-@pytest.mark.parametrize("container", ["WAV", "RF64", "W64", "AIFF", "CAF", "AU"])
-def test_a_file_that_was_never_closed_is_read(hear, container):
+def never_closed(container):
+    """The file while it is being written, and afterwards."""
     target = io.BytesIO()
     with soundfile.SoundFile(target, "w", RATE, 1, "PCM_16", format=container) as file:
         file.write(SOUND)
         unfinished = target.getvalue()
-    assert_array_equal(hear(unfinished).samples, as_soundfile_reads(target.getvalue()))
+    return unfinished, target.getvalue()
+
+
+@pytest.mark.parametrize("container", ["WAV", "RF64", "W64", "CAF"])
+def test_a_file_that_was_never_closed_is_read(hear, container):
+    unfinished, finished = never_closed(container)
+    assert_array_equal(hear(unfinished).samples, as_soundfile_reads(finished))
+
+
+@pytest.mark.parametrize("container", ["AIFF", "AU"])
+def test_an_unfinished_file_that_the_libraries_cannot_read_is_refused(hear, container):
+    with pytest.raises(BadFile, match="cannot be decoded"):
+        hear(never_closed(container)[0])
+
+
+def test_an_aiff_with_a_stale_length_is_named_but_not_one_with_a_long_tag(hear):
+    content = content_of("aiff")
+    stale = by_soundfile(SOUND[:RATE], "AIFF")
+    assert hear(stale + content[len(stale) :]).disagreement.endswith("holds 1.0 s")
+    assert hear(content + b"ID3 " + (5010).to_bytes(4) + id3_tag(5000)).disagreement is None
 
 
 def test_an_mp3s_length_is_not_estimated_from_its_loud_start(hear):

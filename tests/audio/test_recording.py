@@ -13,7 +13,7 @@ import xxhash
 from numpy.testing import assert_array_equal
 
 import ascgpu
-from ascgpu.audio import libsndfile, recording
+from ascgpu.audio import decoders, recording
 from ascgpu.audio.recording import Recording
 from ascgpu.core.errors import BadFile
 from tests.audio.files import (
@@ -95,7 +95,7 @@ def test_plain_files_and_digests_need_no_decoder(save):
 @pytest.fixture
 def every_file_is_large(monkeypatch):
     monkeypatch.setattr(recording, "MOST_BYTES_IN_MEMORY", 0)
-    monkeypatch.setattr(libsndfile, "_MOST_COPIED_BYTES", 0)
+    monkeypatch.setattr(decoders, "_MOST_COPIED_BYTES", 0)
 
 
 @pytest.mark.parametrize("container", ["FLAC", "AIFF"])

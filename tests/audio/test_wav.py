@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from ascgpu.audio.recording import Recording
+from ascgpu.core.errors import BadFile
 from tests.audio.files import (
     RATE,
     as_soundfile_reads,
@@ -54,6 +55,10 @@ def test_other_encodings_are_decoded(hear, subtype, endian, is_finished):
     expected, size_field = as_soundfile_reads(content), content.index(b"data") + 4
     if not is_finished:
         content = content[:size_field] + bytes(4) + content[size_field + 4 :]
+        if endian == "BIG" or subtype in ("G721_32", "NMS_ADPCM_32"):  # libsndfile trusts the size
+            with pytest.raises(BadFile, match="cannot be decoded"):
+                hear(content)
+            return
     heard = hear(content)
     assert not heard.is_plain
     assert heard.seconds == pytest.approx(3, abs=0.07)
@@ -153,6 +158,18 @@ def test_an_audiomoths_quiet_stretches_get_their_true_length(hear, name, before)
     expected = first + bytes(700 * 512) + second + bytes(3 * 512) + BODY
     assert_array_equal(heard.samples, floats(expected))
     assert heard.disagreement is None
+
+
+def test_the_limit_on_an_audiomoths_gaps_is_on_the_whole_file(save):
+    stored = BODY[: 512 - 44] + 100 * counting_sector(1 << 22) + BODY[:1024]
+    path = save(wav(stored), "20240101_000000T.WAV")
+    with pytest.raises(BadFile, match="add up to 1864 hours"), Recording(path) as recording:
+        recording.skip(1)
+
+
+def test_a_stale_big_endian_file_is_named(hear):
+    stale, whole = (by_soundfile(hum(seconds), "WAV", endian="BIG") for seconds in (1, 3))
+    assert hear(stale + whole[len(stale) :]).disagreement.endswith("holds 1.0 s")
 
 
 def test_an_ordinary_time_stamp_does_not_mark_a_triggered_file(hear):
