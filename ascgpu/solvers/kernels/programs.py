@@ -1,4 +1,11 @@
-"""Scoring frames under mixtures, and both steps of EM."""
+"""The Triton kernels that `fused` launches. None uses atomics, so every run gives the same result.
+
+In a pass over frames, a program walks one chunk of one sequence and writes its own partial sums.
+Products use three TF32 terms, because one is too coarse for the expanded square. Rows, components
+and dimensions go in blocks of BN, BK and BD. Where one block holds a whole model (`WHOLE`), it is
+loaded before the loop, and each frame is loaded once. `table` has a row for each chunk: its
+sequence, its first row in `x`, and its length.
+"""
 
 import math
 
@@ -6,12 +13,69 @@ import triton
 import triton.language as tl
 
 from ascgpu.solvers.densities import IMPOSSIBLE, LN2, STARVED
-from ascgpu.solvers.kernels.programs.blocks import load_frames, load_shift, load_transposed
 
 _IMPOSSIBLE = tl.constexpr(IMPOSSIBLE)
 _LN2 = tl.constexpr(LN2)
 _STARVED = tl.constexpr(STARVED)
 _TWO_PI = tl.constexpr(2 * math.pi)
+
+
+@triton.jit
+def _load_frames(
+    x: tl.tensor, rows: tl.tensor, length: tl.tensor, dims: tl.tensor, D: tl.constexpr
+) -> tl.tensor:
+    """[rows, dims], zero outside the chunk."""
+    inside = (rows[:, None] < length) & (dims[None, :] < D)
+    return tl.load(x + rows[:, None] * D + dims[None, :], mask=inside, other=0.0)
+
+
+@triton.jit
+def _load_shift(shift: tl.tensor, dims: tl.tensor, D: tl.constexpr) -> tl.tensor:
+    """[1, dims]"""
+    return tl.load(shift + dims, mask=dims < D, other=0.0)[None, :]
+
+
+@triton.jit
+def _load_transposed(
+    matrix: tl.tensor,
+    parts: tl.tensor,
+    dims: tl.tensor,
+    K: tl.tensor,
+    D: tl.constexpr,
+    STRIDE: tl.constexpr,
+) -> tl.tensor:
+    """[dims, parts] of K rows of D values."""
+    inside = (parts[None, :] < K) & (dims[:, None] < D)
+    return tl.load(matrix + parts[None, :] * STRIDE + dims[:, None], mask=inside, other=0.0)
+
+
+@triton.jit(do_not_specialize=["V"])
+def add_chunks_kernel(
+    partial: tl.tensor,
+    ranges: tl.tensor,
+    totals: tl.tensor,
+    V: tl.tensor,
+    BC: tl.constexpr,
+    BV: tl.constexpr,
+) -> None:
+    """Add chunks' [chunks, V] to their sequences' [N, V], in float64, BC chunks at a time.
+
+    `ranges` has a row for each sequence that has chunks here: itself, its first, and its end.
+    """
+    program, blocks = tl.program_id(0).to(tl.int64), tl.cdiv(V, BV)
+    ranges += 3 * (program // blocks)
+    columns = (program % blocks) * BV + tl.arange(0, BV)
+    partial += tl.load(ranges + 1) * V
+    count = (tl.load(ranges + 2) - tl.load(ranges + 1)).to(tl.int32)
+    sums = tl.zeros((BC, BV), tl.float64)
+    for first in range(0, count, BC):
+        chunks = (first + tl.arange(0, BC)).to(tl.int64)
+        inside = (chunks[:, None] < count) & (columns[None, :] < V)
+        at = partial + chunks[:, None] * V + columns[None, :]
+        sums += tl.load(at, mask=inside, other=0.0).to(tl.float64)
+    totals += tl.load(ranges) * V + columns
+    earlier = tl.load(totals, mask=columns < V, other=0.0).to(tl.float64)
+    tl.store(totals, earlier + tl.sum(sums, 0), mask=columns < V)
 
 
 @triton.jit
@@ -41,9 +105,9 @@ def _log_densities(
     logs = tl.zeros((BN, BK), tl.float32)
     for first in range(0, D, BD):
         dims = first + tl.arange(0, BD)
-        z = load_frames(x, rows, length, dims, D) - load_shift(shift, dims, D)
-        slopes = load_transposed(linear, parts, dims, K, D, 2 * D)
-        logs = _quadratic(z, slopes, load_transposed(linear + D, parts, dims, K, D, 2 * D), logs)
+        z = _load_frames(x, rows, length, dims, D) - _load_shift(shift, dims, D)
+        slopes = _load_transposed(linear, parts, dims, K, D, 2 * D)
+        logs = _quadratic(z, slopes, _load_transposed(linear + D, parts, dims, K, D, 2 * D), logs)
     return logs + tl.load(bias + parts, mask=parts < K, other=_IMPOSSIBLE)[None, :]
 
 
@@ -98,15 +162,15 @@ def score_kernel(
     bias += mixture * K
     if WHOLE:
         parts, dims = tl.arange(0, BK), tl.arange(0, BD)
-        origin = load_shift(shift, dims, D)
-        slopes = load_transposed(linear, parts, dims, K, D, 2 * D)
-        curvatures = load_transposed(linear + D, parts, dims, K, D, 2 * D)
+        origin = _load_shift(shift, dims, D)
+        slopes = _load_transposed(linear, parts, dims, K, D, 2 * D)
+        curvatures = _load_transposed(linear + D, parts, dims, K, D, 2 * D)
         offsets = tl.load(bias + parts, mask=parts < K, other=_IMPOSSIBLE)[None, :]
     likelihood = tl.zeros((BN,), tl.float32)
     for first in range(0, length, BN):
         rows = first + tl.arange(0, BN)
         if WHOLE:
-            z = load_frames(x, rows, length, dims, D) - origin
+            z = _load_frames(x, rows, length, dims, D) - origin
             logs = _quadratic(z, slopes, curvatures, tl.zeros((BN, BK), tl.float32)) + offsets
             largest = tl.max(logs, 1)
             norm = tl.sum(tl.exp2(logs - largest[:, None]), 1)
@@ -143,10 +207,10 @@ def statistics_kernel(
     shift += mixture * D
     linear += mixture * K * 2 * D
     bias += mixture * K
-    origin = load_shift(shift, dims, D)
+    origin = _load_shift(shift, dims, D)
     if WHOLE:
-        slopes = load_transposed(linear, parts, dims, K, D, 2 * D)
-        curvatures = load_transposed(linear + D, parts, dims, K, D, 2 * D)
+        slopes = _load_transposed(linear, parts, dims, K, D, 2 * D)
+        curvatures = _load_transposed(linear + D, parts, dims, K, D, 2 * D)
         offsets = tl.load(bias + parts, mask=parts < K, other=_IMPOSSIBLE)[None, :]
     sums = tl.zeros((BK, BD), tl.float32)
     squares = tl.zeros((BK, BD), tl.float32)
@@ -154,7 +218,7 @@ def statistics_kernel(
     likelihood = tl.zeros((BN,), tl.float32)
     for first in range(0, length, BN):
         rows = first + tl.arange(0, BN)
-        z = load_frames(x, rows, length, dims, D) - origin
+        z = _load_frames(x, rows, length, dims, D) - origin
         if WHOLE:
             logs = _quadratic(z, slopes, curvatures, tl.zeros((BN, BK), tl.float32)) + offsets
             largest = tl.max(logs, 1)
@@ -233,3 +297,102 @@ def m_step_kernel(
         converged = tl.abs(latest - tl.load(old_likelihood + problem)) < tolerance
         tl.store(likelihood + problem, latest)
         tl.store(active + problem, moving & (converged == 0))
+
+
+@triton.jit
+def _nearest(
+    x: tl.tensor,
+    shift: tl.tensor,
+    centres: tl.tensor,
+    norms: tl.tensor,
+    rows: tl.tensor,
+    length: tl.tensor,
+    K: tl.tensor,
+    D: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    BD: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """Each row's squared distance to its nearest centre, and that centre, block by block."""
+    least = tl.full((BN,), float("inf"), tl.float32)
+    nearest = tl.zeros((BN,), tl.int32)
+    for first_part in range(0, K, BK):
+        parts = first_part + tl.arange(0, BK)
+        products = tl.zeros((BN, BK), tl.float32)
+        squares = tl.zeros((BN,), tl.float32)
+        for first_dim in range(0, D, BD):
+            dims = first_dim + tl.arange(0, BD)
+            z = _load_frames(x, rows, length, dims, D) - _load_shift(shift, dims, D)
+            block = _load_transposed(centres, parts, dims, K, D, D)
+            products = tl.dot(z, block, products, input_precision="tf32x3")
+            squares += tl.sum(z * z, 1)
+        costs = tl.load(norms + parts, mask=parts < K, other=float("inf"))[None, :] - 2 * products
+        distance = tl.min(costs, 1) + squares
+        nearest = tl.where(distance < least, first_part + tl.argmin(costs, 1), nearest)
+        least = tl.minimum(distance, least)
+    return least, nearest
+
+
+@triton.jit(do_not_specialize=["K", "S"])
+def kmeans_kernel(
+    x: tl.tensor,
+    table: tl.tensor,
+    shift: tl.tensor,
+    centres: tl.tensor,
+    norms: tl.tensor,
+    out: tl.tensor,
+    K: tl.tensor,
+    S: tl.tensor,
+    D: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    BD: tl.constexpr,
+    WHOLE: tl.constexpr,
+    MEASURE: tl.constexpr,
+) -> None:
+    program = tl.program_id(0).to(tl.int64)
+    chunk = program // S
+    parts = tl.program_id(1) * BK + tl.arange(0, BK)
+    dims = tl.program_id(2) * BD + tl.arange(0, BD)
+    problem = tl.load(table + 3 * chunk)
+    x += tl.load(table + 3 * chunk + 1) * D
+    shift += problem * D
+    centres += (problem * S + program % S) * K * D
+    norms += (problem * S + program % S) * K  # |centre|², or infinity where it is not live
+    offsets = tl.load(norms + parts, mask=parts < K, other=float("inf"))
+    length = tl.where(tl.min(offsets) < float("inf"), tl.load(table + 3 * chunk + 2), 0).to(
+        tl.int32
+    )
+    origin = _load_shift(shift, dims, D)
+    if WHOLE:
+        block = _load_transposed(centres, parts, dims, K, D, D)
+    sums = tl.zeros((BK, BD), tl.float32)
+    sizes = tl.zeros((BN, BK), tl.float32)  # sums across rows are slow, so they wait for the end
+    squares = tl.zeros((BN, BK), tl.float32)
+    spreads = tl.zeros((BN, BK), tl.float32)
+    for first in range(0, length, BN):
+        rows = first + tl.arange(0, BN)
+        z = _load_frames(x, rows, length, dims, D) - origin
+        if WHOLE:
+            costs = offsets[None, :] - 2 * tl.dot(z, block, input_precision="tf32x3")
+            least, nearest = tl.min(costs, 1) + tl.sum(z * z, 1), tl.argmin(costs, 1)
+        else:
+            least, nearest = _nearest(x, shift, centres, norms, rows, length, K, D, BN, BK, BD)
+        members = ((nearest[:, None] == parts[None, :]) & (rows[:, None] < length)).to(tl.float32)
+        sizes += members
+        if MEASURE:
+            least = tl.maximum(least, 0.0)
+            squares += members * least[:, None]
+            spreads += members * tl.sqrt(least)[:, None]
+        else:
+            sums = tl.dot(tl.trans(members), z, sums, input_precision="tf32x3")
+    if MEASURE:
+        out += (program * K + parts) * 3
+        tl.store(out, tl.sum(squares, 0), mask=parts < K)
+        tl.store(out + 1, tl.sum(spreads, 0), mask=parts < K)
+        tl.store(out + 2, tl.sum(sizes, 0), mask=parts < K)
+    else:
+        out += (program * K + parts) * (D + 1)
+        inside = (parts[:, None] < K) & (dims[None, :] < D)
+        tl.store(out[:, None] + dims[None, :], sums, mask=inside)
+        tl.store(out + D, tl.sum(sizes, 0), mask=(parts < K) & (tl.program_id(2) == 0))
