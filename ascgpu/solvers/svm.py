@@ -5,17 +5,20 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ascgpu.runtime import memory
+from ascgpu.solvers.kernels import passes
+from ascgpu.solvers.kernels.tiled import BLOCK, SmoState
 from ascgpu.solvers.linear import batched_inner, exp2_, squared_distances
-from ascgpu.solvers.smo import BLOCK, kernel_distances, optimise
 
 _VALUES_HELD = {"cpu": 1 << 20, "cuda": 1 << 25}  # points of all problems that advance together
 _DECISIONS_HELD = 1 << 22
+_ROWS = 512  # of the table of distances, computed at a time
 
 
 class ConvergenceWarning(UserWarning):
@@ -69,6 +72,45 @@ def wins(decision: Tensor) -> Tensor:
 def votes(decision: Tensor) -> Tensor:
     """LIBSVM's label for [..., classes, classes] decision values. Ties go to the lower index."""
     return wins(decision).argmax(-1)
+
+
+def _kernel_distances(points: Tensor, gammas: Sequence[float]) -> Tensor:
+    """Distances √(2 - 2·K) between [N, D] points in each RBF kernel's space: [G, N, N]."""
+    table = memory.allocate((len(gammas), len(points), len(points)), points.device)
+    for first in range(0, len(points), _ROWS):
+        squares = squared_distances(points[first : first + _ROWS], points)
+        for plane, gamma in zip(table, gammas, strict=True):
+            kernel = exp2_(squares * (-gamma / math.log(2)))
+            plane[first : first + _ROWS] = kernel.mul_(-2).add_(2).clamp_(min=1e-7).sqrt_()
+    return table
+
+
+class _Solution(NamedTuple):
+    alpha: Tensor  # [P, n] signed
+    bias: Tensor  # [P]
+    violation: Tensor  # [P] of the optimality conditions; below the tolerance if converged
+    steps: int  # of the slowest problem
+
+
+@torch.inference_mode()  # most calls are tiny, and this spares each some bookkeeping
+def _optimise(
+    table: Tensor, starts: Tensor, blocks: Tensor, bounds: Tensor, tolerance: float, most_steps: int
+) -> _Solution:
+    """Solve P problems of n points. `table` is `_kernel_distances` as [any, BLOCK].
+
+    The other tensors are described in `SmoState`.
+    """
+    alpha, gradient = torch.zeros_like(bounds), bounds.sign()
+    rising = gradient.masked_fill(bounds <= 0, -torch.inf)
+    falling = gradient.masked_fill_(bounds >= 0, torch.inf)
+    parts = starts, blocks, bounds, alpha, rising, falling
+    problems = SmoState(*(part.contiguous() for part in parts))
+    # A table that is too large for the GPU lies on the host, where only torch can fetch its rows.
+    steps = passes(table.device).smo_solve_(table, problems, tolerance, most_steps)
+    ends = torch.stack([problems.rising.amax(1), problems.falling.amin(1)])
+    # With one class absent, one end is infinite: the other class wins everywhere.
+    bias = ends.where(ends.abs() < torch.inf, ends.flip(0)).mean(0).nan_to_num(0)
+    return _Solution(problems.alpha, bias, ends[0] - ends[1], steps)
 
 
 class _Layout:
@@ -146,7 +188,7 @@ def fit_svm(
     planes = torch.arange(together, device=device).view(-1, 1, 1, 1, 1) * len(padded)
     for first in range(0, len(gammas), together):
         some = slice(first, first + together)
-        table = kernel_distances(padded, gammas[some]).view(-1, BLOCK)
+        table = _kernel_distances(padded, gammas[some]).view(-1, BLOCK)
         for pairs in layout.batches(_VALUES_HELD[device.type] // dual[some].shape[:3].numel()):
             blocks, slots, signs, rivals, (one, other) = (
                 torch.as_tensor(part, device=device) for part in (*layout.problems(pairs), pairs.T)
@@ -154,7 +196,7 @@ def fit_svm(
             grid = *dual[some].shape[:3], len(pairs)
             parts = (planes + slots) * layout.blocks, blocks, limits[:, :, slots] * signs
             starts, blocks, bounds = (part.expand(*grid, -1).flatten(0, 3) for part in parts)
-            solution = optimise(table, starts, blocks, bounds, tolerance, iterations)
+            solution = _optimise(table, starts, blocks, bounds, tolerance, iterations)
             dual[some, :, :, slots, rivals] = solution.alpha.abs().view(*grid, -1)
             bias[some, :, :, one, other] = solution.bias.view(grid)
             violations.append(solution.violation)

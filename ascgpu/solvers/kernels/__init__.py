@@ -1,4 +1,4 @@
-"""The passes over frames, as batched torch (`tiled`) and as Triton kernels (`fused`).
+"""The solvers' inner loops, as batched torch (`tiled`) and as Triton kernels (`fused`).
 
 Both modules offer the same functions, which are documented in `tiled`.
 """

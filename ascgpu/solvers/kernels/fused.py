@@ -1,4 +1,4 @@
-"""The passes of `tiled` on Triton kernels: one launch serves every problem of a batch."""
+"""The functions of `tiled` on Triton kernels: one launch serves every problem of a batch."""
 
 import math
 from collections.abc import Callable
@@ -10,14 +10,16 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from ascgpu.core.frames import Frames
+from ascgpu.core.frames import Frames, upload
 from ascgpu.solvers.densities import EmState
 from ascgpu.solvers.kernels import programs
+from ascgpu.solvers.kernels.tiled import BLOCK, SMO_ROUND, SmoState
 
 CHUNK = 1024  # rows that a program walks
 ADDING = {"BC": 16, "BV": 128}
 _WAVE_VALUES = 1 << 27  # floats of partial sums, or of streamed frames, that one launch may hold
 _FEW = 16
+_SMO_STEPS = 256 * SMO_ROUND  # a launch: between two, the user can interrupt
 
 
 def blocks(components: int, width: int, stages: int = 1) -> dict[str, Any]:
@@ -45,7 +47,7 @@ class _Wave(NamedTuple):
     ranges: Tensor  # [sequences, 3] sequence, first chunk, end
 
 
-# Uploading a table makes the host wait for the GPU, so a loop's iterations share one.
+# A loop's iterations share their tables.
 _plans: WeakKeyDictionary[Frames, dict[tuple[int, torch.device], list[_Wave]]] = WeakKeyDictionary()
 
 
@@ -64,7 +66,7 @@ def _waves(frames: Frames, most_chunks: int, device: torch.device) -> list[_Wave
                 table[:, 0], return_index=True, return_counts=True
             )
             ranges = np.stack([sequences, firsts, firsts + counts], 1)
-            waves.append(_Wave(some, *(torch.as_tensor(a, device=device) for a in (table, ranges))))
+            waves.append(_Wave(some, upload(table, device), upload(ranges, device)))
         plans[most_chunks, device] = waves
     return plans[most_chunks, device]
 
@@ -153,3 +155,24 @@ def kmeans_step(
 
     totals = centres.new_zeros(*live.shape, 3 if measure else width + 1, dtype=torch.float64)
     return _add_chunks(frames, totals, launch)
+
+
+def smo_blocks(points: int) -> dict[str, Any]:
+    """Block sizes and launch options, in three sizes so that few kernels are compiled."""
+    warps = 1 if points <= 256 else 4 if points <= 4096 else 16
+    sizes = {"BLOCK": BLOCK, "ROUND": SMO_ROUND, "BN": 128 * warps}
+    return sizes | {"num_warps": warps, "num_stages": 1}  # no load may run ahead of a barrier
+
+
+def smo_solve_(table: Tensor, problems: SmoState, tolerance: float, most_steps: int) -> int:
+    count, points = problems.bounds.shape
+    steps = problems.starts.new_zeros(count)
+    slowest = limit = 0
+    with _on(table.device):
+        while slowest == limit < most_steps:
+            limit = min(limit + _SMO_STEPS, most_steps)
+            programs.smo_kernel[(count,)](
+                table, *problems, steps, float(tolerance), limit, points, **smo_blocks(points)
+            )
+            slowest = int(steps.max())
+    return slowest

@@ -1,8 +1,11 @@
-"""The passes over frames in torch, on batches of lanes that stay in the CPU's cache.
+"""The solvers' inner loops in torch: the passes over frames, and the steps of the SVM.
 
-Frames may live on the host while the parameters are on a GPU. A pass computes in its parameters'
-precision, and adds a sequence's lanes up in float64.
+A pass works on batches of lanes that stay in the CPU's cache. Frames may live on the host while the
+parameters are on a GPU. It computes in their precision, and adds a sequence's lanes up in float64.
 """
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,8 +15,10 @@ from ascgpu.core.frames import Frames
 from ascgpu.solvers.densities import LN2, STARVED, EmState, linear_form
 from ascgpu.solvers.kernels.lanes import TALLEST, Scratch, in_lanes
 from ascgpu.solvers.kernels.packing import Packing
-from ascgpu.solvers.linear import batched_inner, exp2_
+from ascgpu.solvers.linear import argmax, batched_inner, exp2_
 
+BLOCK = 16  # an SVM's points come in whole blocks, so its row of distances is a few block copies
+SMO_ROUND = 16  # steps between checks of which SVMs have converged
 _KMEANS_ROWS = TALLEST // 2  # restarts run on small samples, which should still fill the cores
 _SCORED_TOGETHER = 256  # components
 
@@ -166,3 +171,80 @@ def kmeans_step(
     unpacked = totals.new_zeros(*live.shape, totals.shape[2])
     unpacked.flatten(0, 2).index_copy_(0, slots, totals.flatten(0, 1))
     return unpacked
+
+
+class SmoState(NamedTuple):
+    """P two-class SVMs of n points between two steps. All tensors are contiguous."""
+
+    starts: Tensor  # [P, n] the table's block at which each point's row starts
+    blocks: Tensor  # [P, n / BLOCK] which blocks of a row the problem uses
+    bounds: Tensor  # [P, n] ±C by class, or 0 for a point that takes no part
+    alpha: Tensor  # [P, n] signed, between 0 and the bound
+    rising: Tensor  # [P, n] the gradient where α can rise, and -inf elsewhere
+    falling: Tensor  # [P, n] the gradient where α can fall, and +inf elsewhere
+
+
+def _row(table: Tensor, problems: SmoState, point: Tensor, out: Tensor) -> Tensor:
+    """The distances [P, n] from each problem's `point` [P, 1] to all of its points."""
+    blocks = (problems.starts.gather(1, point) + problems.blocks).view(-1)
+    if table.device != out.device:
+        return out.copy_(table.index_select(0, blocks.to(table.device)).view_as(out))
+    torch.index_select(table, 0, blocks, out=out.view(-1, BLOCK))
+    return out
+
+
+def _smo_step_(table: Tensor, problems: SmoState, signs: Tensor, work: Sequence[Tensor]) -> None:
+    """In each problem, raise one α and lower another by as much. `signs` is [1, -1]."""
+    _, _, bounds, alpha, rising, falling = problems
+
+    # The steepest point, and the partner with which it gains most: (difference / distance)² / 2.
+    first = argmax(rising)
+    from_first = _row(table, problems, first, work[0])
+    slopes = torch.sub(rising.gather(1, first), falling, out=work[1]).div_(from_first)
+    second = argmax(slopes)
+    pair = torch.cat([first, second], 1)
+
+    # The best step along that line, unless a bound comes first.
+    old, bound = alpha.gather(1, pair), bounds.gather(1, pair)
+    highest, lowest = bound.clamp(min=0), bound.clamp(max=0)
+    limits = torch.where(signs > 0, highest, lowest)
+    room = (limits - old).abs_()
+    best = slopes.gather(1, second).div_(from_first.gather(1, second)).clamp_(min=0)
+    step = torch.minimum(best, room.amin(1, keepdim=True))
+    new = torch.where(step >= room, limits, torch.addcmul(old, step, signs))
+    alpha.scatter_(1, pair, new)
+
+    # The gradient follows the difference of the two kernel rows.
+    from_second = _row(table, problems, second, work[1])
+    change = from_first.square_().addcmul_(from_second, from_second, value=-1)
+    gradient = rising.addcmul_(change, step, value=0.5).gather(1, pair)
+    gradient = gradient.where(
+        old < highest, falling.addcmul_(change, step, value=0.5).gather(1, pair)
+    )
+    rising.scatter_(1, pair, gradient.masked_fill(new >= highest, -torch.inf))
+    falling.scatter_(1, pair, gradient.masked_fill_(new <= lowest, torch.inf))
+
+
+def smo_solve_(table: Tensor, problems: SmoState, tolerance: float, most_steps: int) -> int:
+    """Sequential minimal optimisation with second-order working sets, as in LIBSVM.
+
+    The problems advance in place and in lockstep, and read rows of one `table` [any, BLOCK] of
+    distances in the kernel's space, which may lie on the host. Returns the slowest one's steps.
+    """
+    bounds, left, steps = problems.bounds, problems, 0
+    places = torch.arange(len(bounds), device=bounds.device)  # of those that are left
+    signs, work = bounds.new_tensor([1, -1]), bounds.new_empty(2, *bounds.shape)
+    while len(places):
+        buffers = work[:, : len(places)].unbind()
+        for _ in range(min(SMO_ROUND, most_steps - steps)):
+            _smo_step_(table, left, signs, buffers)
+            steps += 1
+        going = (left.rising.amax(1) - left.falling.amin(1) >= tolerance) & (steps < most_steps)
+        if not going.all():
+            finished, remaining = (~going).nonzero()[:, 0], going.nonzero()[:, 0]
+            for name in "alpha", "rising", "falling":
+                state = getattr(left, name).index_select(0, finished)
+                getattr(problems, name).index_copy_(0, places[finished], state)
+            left = SmoState(*(part.index_select(0, remaining) for part in left))
+            places = places[remaining]
+    return steps
