@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ascgpu.core.frames import upload
 from ascgpu.runtime import memory
 from ascgpu.solvers.kernels import passes
 from ascgpu.solvers.kernels.tiled import BLOCK, SmoState
 from ascgpu.solvers.linear import batched_inner, exp2_, squared_distances
 
 _VALUES_HELD = {"cpu": 1 << 20, "cuda": 1 << 25}  # points of all problems that advance together
-_DECISIONS_HELD = 1 << 22
+_DECISIONS_HELD = {"cpu": 1 << 22, "cuda": 1 << 26}
 _ROWS = 512  # of the table of distances, computed at a time
 
 
@@ -38,6 +39,16 @@ class Machines:
     converged: bool = True  # whether every machine reached the tolerance
     iterations: int = 0  # of the slowest machine, at most
 
+    def _kernels(self, rows: Tensor, rates: Tensor) -> Iterable[Tensor]:
+        """[G, rows, class size] for each class: in turn for a CPU's cache, at once on a GPU."""
+
+        def kernel(points: Tensor) -> Tensor:
+            return exp2_(squared_distances(rows, points) * rates)
+
+        if rows.is_cpu:
+            return map(kernel, self.points.split(self.class_sizes))
+        return kernel(self.points).split(self.class_sizes, 2)
+
     def decision(
         self, x: Tensor, subset: int = 0, then: Callable[[Tensor], Tensor] = torch.clone
     ) -> Tensor:
@@ -45,18 +56,16 @@ class Machines:
 
         `then` is applied to a few rows at a time, and may reduce the last axes.
         """
-        costs, classes = self.dual.shape[2], len(self.class_sizes)
-        groups = self.points.split(self.class_sizes)
+        costs, classes, device = self.dual.shape[2], len(self.class_sizes), self.shift.device
         duals = self.dual[:, subset].transpose(1, 2).flatten(2).split(self.class_sizes, 1)
-
-        rates = self.shift.new_tensor(self.gammas)[:, None, None] / -math.log(2)
-        values_a_row = max(self.bias[:, subset].numel(), len(rates) * max(self.class_sizes))
+        rates = upload(np.array(self.gammas, np.float32)[:, None, None], device) / -math.log(2)
+        at_once = max(self.class_sizes) if device.type == "cpu" else len(self.points)
+        values_a_row = max(self.bias[:, subset].numel(), len(rates) * at_once)
         decisions = []
-        for rows in x.split(max(1, _DECISIONS_HELD // values_a_row)):
-            rows = rows.to(self.shift) - self.shift
+        for rows in x.split(max(1, _DECISIONS_HELD[device.type] // values_a_row)):
+            kernels = self._kernels(rows.to(self.shift) - self.shift, rates)
             by_class = [
-                batched_inner(exp2_(squared_distances(rows, group) * rates), dual.mT)
-                for group, dual in zip(groups, duals, strict=True)
+                batched_inner(kernel, dual.mT) for kernel, dual in zip(kernels, duals, strict=True)
             ]
             sides = torch.stack(by_class, 2).unflatten(3, (costs, classes)).permute(0, 3, 1, 2, 4)
             decisions.append(then(sides - sides.mT + self.bias[:, subset, :, None]))
@@ -173,13 +182,14 @@ def fit_svm(
         raise ValueError(f"expected {len(x)} labels of two or more classes, got {sizes} a class")
     iterations = iterations or max(10_000, 100 * int(np.sort(sizes)[-2:].sum()))
     order, shift = np.argsort(y, kind="stable"), x.mean(0)
-    points = (x - shift)[torch.as_tensor(order, device=device)]
+    points = (x - shift)[upload(order, device)]
 
     layout = _Layout(sizes)
-    filled = torch.as_tensor(layout.slots, device=device)
+    filled = upload(layout.slots, device)
     padded = points.new_zeros(layout.blocks * BLOCK, x.shape[1]).index_copy_(0, filled, points)
     limits = points.new_zeros(len(subsets), len(costs), len(padded))
-    limits[..., filled] = x.new_tensor(subsets[:, None, order]) * x.new_tensor(costs)[:, None]
+    factors = subsets[:, None, order].astype(np.float32)
+    limits[..., filled] = upload(factors * np.array(costs, np.float32)[:, None], device)
 
     dual = points.new_zeros(len(gammas), *limits.shape, len(sizes))
     bias = points.new_zeros(*dual.shape[:3], len(sizes), len(sizes))
@@ -191,7 +201,7 @@ def fit_svm(
         table = _kernel_distances(padded, gammas[some]).view(-1, BLOCK)
         for pairs in layout.batches(_VALUES_HELD[device.type] // dual[some].shape[:3].numel()):
             blocks, slots, signs, rivals, (one, other) = (
-                torch.as_tensor(part, device=device) for part in (*layout.problems(pairs), pairs.T)
+                upload(part, device) for part in (*layout.problems(pairs), pairs.T)
             )
             grid = *dual[some].shape[:3], len(pairs)
             parts = (planes + slots) * layout.blocks, blocks, limits[:, :, slots] * signs
@@ -211,7 +221,7 @@ def _check_convergence(
     violations: Tensor, tolerance: float, iterations: int, warning: type[Warning]
 ) -> bool:
     """Whether all machines converged. If not, warn."""
-    unconverged = int((~(violations < tolerance)).sum())
+    unconverged = len(violations) - int((violations < tolerance).sum())
     if unconverged:
         warnings.warn(
             f"{unconverged} of {len(violations)} two-class SVMs did not converge in {iterations} "

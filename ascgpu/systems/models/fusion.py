@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ascgpu.core.frames import upload
 from ascgpu.features.base import Channel
 from ascgpu.solvers.logistic import fit_fusion
 from ascgpu.systems.base import Clips, Composite, Details, Model, Part, System, Task
@@ -14,6 +15,8 @@ from ascgpu.systems.models.fitting import fit_afresh
 from ascgpu.systems.optimistic import OptimisticTask
 
 Scored = tuple[Model, Tensor]  # with its scores [held-out clips, classes]
+# Newton's method makes some 400 small calls and waits 20 times, so a GPU pays only for many scores.
+_FEW_SCORES = 1 << 18
 
 
 def _combine(scores: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
@@ -61,8 +64,8 @@ def _fuse(
         by_class = [[fold["offsets"].get(name, 0) for name in task.classes] for fold in folds]
         offsets = scores.new_tensor(by_class).mean(0)
     elif len(truth):
-        labels = torch.as_tensor(truth, device=task.device)
-        weights, offsets = _fit_without_negatives(scores, labels, ridge)
+        fitted_on = scores.cpu() if scores.numel() <= _FEW_SCORES else scores
+        weights, offsets = _fit_without_negatives(fitted_on, upload(truth, fitted_on.device), ridge)
     else:  # nothing can be held out
         weights, offsets = scores.new_ones(len(members)), scores.new_zeros(len(task.classes))
     models = {name: model for name, (model, _) in members.items()}
@@ -71,9 +74,9 @@ def _fuse(
         "offsets": dict(zip(task.classes, offsets.tolist(), strict=True)),
         "members": {name: model.details for name, model in models.items()},
     }
-    return FusionModel(models, weights, offsets, details=details), _combine(
-        scores, weights, offsets
-    )
+    weights, offsets = weights.to(scores.device), offsets.to(scores.device)
+    model = FusionModel(models, weights, offsets, details=details)
+    return model, _combine(scores, weights, offsets)
 
 
 def fit(system: Fusion, task: Task) -> Model:

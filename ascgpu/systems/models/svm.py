@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ascgpu.core.frames import upload
 from ascgpu.data.splits import Fold
 from ascgpu.features.base import Pooled
 from ascgpu.solvers.svm import Machines, fit_svm
@@ -39,7 +40,8 @@ def _held_out_scores(
     """[gammas, costs, the folds' test clips, classes]"""
     subsets = np.array([np.isin(np.arange(len(x)), fold.train) for fold in folds])
     grid = fit_svm(x, task.labels, costs, gammas, subsets)
-    scores = [grid.decision(x[fold.test], index, class_scores) for index, fold in enumerate(folds)]
+    tests = (x[upload(fold.test, x.device)] for fold in folds)
+    scores = [grid.decision(test, index, class_scores) for index, test in enumerate(tests)]
     return torch.cat(scores, 2)
 
 
