@@ -8,12 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu.core.frames import Frames, FramesLike
-from ascgpu.solvers import exact
+from ascgpu.core.frames import Frames, FramesLike, upload
 from ascgpu.solvers.densities import FLOAT32_REACH, FLOAT64_REACH, LN2, EmState, linear_form, reach
 from ascgpu.solvers.kernels import checks_convergence, passes, tiled
-from ascgpu.solvers.kmeans import kmeans
-from ascgpu.solvers.seeding import rough_moments, sample, whole_lanes
+from ascgpu.solvers.kmeans import kmeans, rough_moments, sample, whole_lanes
 
 _UPDATES_A_SAMPLE = 6
 _VALUES_HELD = {"cpu": 1 << 21, "cuda": 1 << 26}  # intermediate values at a time
@@ -41,7 +39,7 @@ class Mixtures:
     def _exact_statistics(self, frames: Frames) -> Tensor:
         """Of all sequences, under the only mixture."""
         counts = np.full(len(frames), self.means.shape[1])
-        return exact.statistics(frames, self.weights, self.means, self.variances, counts)
+        return tiled.exact_statistics(frames, self.weights, self.means, self.variances, counts)
 
     def log_likelihood(self, data: FramesLike) -> Tensor:
         """Each of N sequences' mean log-likelihood a frame, under each mixture: [N, P]."""
@@ -49,14 +47,15 @@ class Mixtures:
         shift, means, reaches = self._centred(frames.width)
         totals = means.new_empty(len(frames), len(means))
         wide, narrowest = reaches <= FLOAT32_REACH, reaches > FLOAT64_REACH
-        for dtype, which in (torch.float32, wide), (torch.float64, ~wide & ~narrowest):
-            if which.any():
+        for dtype, suited in (torch.float32, wide), (torch.float64, ~wide & ~narrowest):
+            if suited.any():
+                which = upload(np.flatnonzero(suited.numpy()), device)
                 form = linear_form(self.weights[which], means[which], self.variances[which], dtype)
                 totals[:, which] = passes(device, dtype).gmm_scores(frames, shift.to(dtype), *form)
         for index in np.flatnonzero(narrowest.numpy()):
             mixture = self.select(slice(index, index + 1))
             totals[:, index] = mixture._exact_statistics(frames)[:, 0, -1]
-        return totals * LN2 / torch.as_tensor(frames.lengths, device=device)[:, None]
+        return totals * LN2 / upload(frames.lengths, device)[:, None]
 
     def log_densities(self, points: Tensor) -> Tensor:
         """Under the first mixture, the log weighted densities of [N, D]: [N, K] float64."""
@@ -71,7 +70,9 @@ class Mixtures:
             centred = some.to(shift.device) - shift[None].double()
             if narrowest:
                 squares = (centred - means[0, :, None]).square_()
-                logs.append(exact.log_densities(squares, first.weights[0], first.variances[0]).T)
+                logs.append(
+                    tiled.exact_log_densities(squares, first.weights[0], first.variances[0]).T
+                )
             else:
                 linear_part = torch.addmm(offsets, centred, slopes)
                 logs.append(linear_part.addmm_(centred.square_(), curvatures))
@@ -140,7 +141,7 @@ class _Em:
 
     def iterate(self, state: EmState, frames: Frames, history: Tensor) -> EmState:
         """Update until convergence, filling at most the columns of `history` [P, iterations]."""
-        lengths = torch.as_tensor(frames.lengths, device=self.shift.device)
+        lengths = upload(frames.lengths, self.shift.device)
         for iteration in range(history.shape[1]):
             state = self.update(state, frames, lengths)
             history[:, iteration] = state.likelihood
@@ -164,7 +165,7 @@ class _Em:
         # Equal and very narrow components give each frame to its nearest centre.
         variance = clusters.inertia[:, 0] / sizes.sum(1) / frames.width + self.regularisation
         narrow = self.state(sizes > 0, centres, 1e-3 * variance[:, None, None].expand_as(centres))
-        state = self.update(narrow, some, torch.as_tensor(some.lengths, device=device))
+        state = self.update(narrow, some, upload(some.lengths, device))
         return state._replace(likelihood=narrow.likelihood)
 
 
@@ -173,7 +174,7 @@ class _ExactEm(_Em):
 
     def update(self, state: EmState, frames: Frames, lengths: Tensor) -> EmState:
         means, counts = state.means + self.shift[:, None], self.counts * state.active.cpu().numpy()
-        totals = exact.statistics(frames, state.weights, means, state.variances, counts)
+        totals = tiled.exact_statistics(frames, state.weights, means, state.variances, counts)
         unmoved = state._replace(means=torch.zeros_like(means))
         moves = tiled.gmm_m_step(totals, unmoved, lengths, self.regularisation, self.tolerance)
         return moves._replace(means=state.means + moves.means)
@@ -216,7 +217,7 @@ def _fit(
         some = sample(frames, sizes, [seed, stage], device) if sampled.any() else frames
         state = state or em.from_kmeans(frames, some, seed)
         if was_sampled.any():  # converging on other frames does not count
-            resumed = torch.as_tensor(was_sampled, device=device)
+            resumed = upload(was_sampled, device)
             likelihood = state.likelihood.masked_fill(resumed, torch.nan)
             state = state._replace(likelihood=likelihood, active=state.active | resumed)
         state, was_sampled = em.iterate(state, some, history[:, updates]), sampled
@@ -256,7 +257,7 @@ def fit_gmm(
     weights, means, variances = state[:3]
 
     for limit, finer in (FLOAT32_REACH, _Em), (FLOAT64_REACH, _ExactEm):
-        again = (reach(weights, means, variances) > limit).nonzero()[:, 0].cpu()
+        again = (reach(weights, means, variances) > limit).cpu().nonzero()[:, 0]
         if not len(again):
             break
         em = finer(shift[again].double(), counts[again.numpy()], regularisation, tolerance)

@@ -125,6 +125,18 @@ def test_kmeans_launches_and_waits_do_not_grow_with_the_problems(launches):
     assert launches() == 2 * 2 * (7 + 1)
 
 
+def test_kmeans_waits_as_often_for_many_empty_clusters_as_for_none(monkeypatch):
+    def waits(far):
+        start = torch.stack([blobs(1, 3, 4), blobs(1, 3, 4)]).repeat(20, 1, 1, 1)
+        start[:, :, 2] += far
+        names = calls(kmeans, short_clips(20), [3, 3], start=start, iterations=8, tolerance=-1)
+        return sum(names[name] for name in WAITS - {"item"})  # the torch pass asks for ties
+
+    on_gpu = lambda n, device: checks_convergence(n, torch.device("cuda"))  # noqa: E731
+    monkeypatch.setattr(kmeans_module, "checks_convergence", on_gpu)
+    assert waits(far=900) == waits(far=0)
+
+
 def every_solver():
     x, labels = blobs(0, 9000, 40), np.arange(700) % 5
     wide = blobs(1, 700, 300)

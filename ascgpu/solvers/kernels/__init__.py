@@ -1,6 +1,6 @@
 """The solvers' inner loops, as batched torch (`tiled`) and as Triton kernels (`fused`).
 
-Both modules offer the same functions, which are documented in `tiled`.
+Each function of `fused` has a twin of the same name in `tiled`, and is documented there.
 """
 
 import os

@@ -19,7 +19,7 @@ CHUNK = 1024  # rows that a program walks
 ADDING = {"BC": 16, "BV": 128}
 _WAVE_VALUES = 1 << 27  # floats of partial sums, or of streamed frames, that one launch may hold
 _FEW = 16
-_SMO_STEPS = 256 * SMO_ROUND  # a launch: between two, the user can interrupt
+_SMO_STEPS = 64 * SMO_ROUND  # at most in a launch, so that it ends before a display's watchdog acts
 
 
 def blocks(components: int, width: int, stages: int = 1) -> dict[str, Any]:

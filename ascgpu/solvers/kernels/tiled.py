@@ -4,6 +4,7 @@ A pass works on batches of lanes that stay in the CPU's cache. Frames may live o
 parameters are on a GPU. It computes in their precision, and adds a sequence's lanes up in float64.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,15 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu.core.frames import Frames
+from ascgpu.core.frames import Frames, upload
 from ascgpu.solvers.densities import LN2, STARVED, EmState, linear_form
-from ascgpu.solvers.kernels.lanes import TALLEST, Scratch, in_lanes
-from ascgpu.solvers.kernels.packing import Packing
+from ascgpu.solvers.kernels.lanes import TALLEST, Packing, Scratch, in_lanes
 from ascgpu.solvers.linear import argmax, batched_inner, exp2_
 
 BLOCK = 16  # an SVM's points come in whole blocks, so its row of distances is a few block copies
 SMO_ROUND = 16  # steps between checks of which SVMs have converged
 _KMEANS_ROWS = TALLEST // 2  # restarts run on small samples, which should still fill the cores
+_EXACT_ROWS = 128  # of a lane that is held once for each component
 _SCORED_TOGETHER = 256  # components
 
 
@@ -86,6 +87,40 @@ def gmm_statistics(
     return totals
 
 
+def exact_log_densities(squares: Tensor, weights: Tensor, variances: Tensor) -> Tensor:
+    """(x - μ)² [..., K, R, D] gives the log weighted densities [..., K, R]."""
+    variances = variances.double()
+    offsets = weights.double().log() - 0.5 * (2 * math.pi * variances).log().sum(-1)
+    return offsets[..., None] - 0.5 * (squares @ variances.reciprocal()[..., None])[..., 0]
+
+
+def exact_statistics(
+    frames: Frames, weights: Tensor, means: Tensor, variances: Tensor, counts: np.ndarray
+) -> Tensor:
+    """Like `gmm_statistics`, but z is x - μ for each component's own mean [P or 1, K, D].
+
+    It is for components too narrow for any linear form: right at every scale, about ten times as
+    slow, and without a Triton twin. A sequence whose count of components [P] is 0 is left out.
+    """
+    means, width = means.double(), frames.width
+    totals = means.new_zeros(len(frames), means.shape[1], 2 * width + 2)
+    for lanes in in_lanes(frames, counts, _EXACT_ROWS, lambda size: 4 * size * width, means.device):
+        used = slice(None), slice(lanes.size)
+        sums = means.new_zeros(len(lanes), lanes.size, 2 * width + 2)
+        mixtures = (lanes.pick(part[used]) for part in (weights, means, variances))
+        by_lane = *mixtures, lanes.real(sums.dtype), sums
+        for x, weight, mean, variance, real, out in lanes.batches(*by_lane):
+            deviations = x[:, None] - mean[:, :, None]
+            squares = deviations.square()
+            logs = exact_log_densities(squares, weight, variance)
+            shares = (logs.softmax(1) * real)[:, :, None]  # [B, K, 1, R]
+            moments = [(shares @ powers)[:, :, 0] for powers in (deviations, squares)]
+            out[..., :-1] = torch.cat([*moments, shares.sum(3)], 2)
+            out[:, 0, -1] = (logs.logsumexp(1) * real[:, 0]).sum(1) / LN2
+        lanes.add_to(totals[used], sums)
+    return totals
+
+
 def gmm_m_step(
     totals: Tensor, state: EmState, lengths: Tensor, regularisation: float, tolerance: float
 ) -> EmState:
@@ -143,7 +178,7 @@ def kmeans_step(
     scratch, width = Scratch(centres.dtype, centres.device), frames.width
     packing = Packing(live.cpu().numpy(), scratch)
     firsts = np.arange(len(live))[:, None] * live[0].numel()
-    slots = torch.as_tensor((firsts + packing.slots).ravel(), device=live.device)
+    slots = upload((firsts + packing.slots).ravel(), live.device)
     packed = centres.flatten(0, 2).index_select(0, slots).view(len(live), -1, width)
     doubled, norms, shift = packed * -2, packed.square().sum(2, keepdim=True), shift[:, None]
     totals = packed.new_zeros(*packed.shape[:2], 3 if measure else width + 1, dtype=torch.float64)

@@ -37,8 +37,9 @@ class Scaling:
             centred.values.square_()
             moments.append(torch.stack([means, centred.means()], 1))
         lengths = np.concatenate([batch.lengths for batch in batches])
-        mean, square = np.average(torch.cat(moments).cpu().numpy(), 0, lengths)
-        deviation, start = np.sqrt(np.maximum(square - mean**2, 0)), origin.cpu().numpy()
+        downloaded = torch.cat([origin.expand(1, 2, -1), *moments]).cpu().numpy()  # in one wait
+        start, (mean, square) = downloaded[0, 0], np.average(downloaded[1:], 0, lengths)
+        deviation = np.sqrt(np.maximum(square - mean**2, 0))
         deviation[deviation <= np.maximum(2e-7 * np.abs(start), 1e-12)] = 1
         return Scaling(*(upload(v.astype(np.float32), device) for v in (mean + start, deviation)))
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from ascgpu.core.frames import Frames
+from ascgpu.core.frames import Frames, upload
 from ascgpu.core.kinds import describe
 from ascgpu.features.base import Feature
 from ascgpu.runtime import memory, session
@@ -67,20 +68,18 @@ def _cached_search(
     return entry
 
 
-def _described(
-    members: np.ndarray, distances: np.ndarray, lengths: np.ndarray, names: np.ndarray
-) -> list[Details]:
-    """The filled subclasses of one class, from each frame's subclass and its distance to it."""
-    sizes = np.bincount(members)
+def _census(members: Tensor, distances: Tensor, lengths: np.ndarray, count: int) -> Tensor:
+    """[2, count]: the frames in each subclass of one class, and the place of its typical clip.
+
+    It takes each frame's subclass and distance to it, and each clip's length.
+    """
+    sizes = members.new_zeros(count).index_add_(0, members, torch.ones_like(members))
     # The most typical clip has most of its frames in the subclass; of equals, the nearest.
-    cells = members * len(names) + np.repeat(np.arange(len(names)), lengths)
-    shares = np.bincount(cells, 1 + 1e-3 / (1 + distances), len(sizes) * len(names))
-    typical = names[(shares.reshape(len(sizes), -1) / lengths).argmax(1)]
-    return [
-        {"frames": int(size), "typical_clip": str(name)}
-        for size, name in zip(sizes, typical, strict=True)
-        if size
-    ]
+    frames_a_clip = upload(lengths, members.device)
+    clips = torch.repeat_interleave(frames_a_clip, output_size=len(members))
+    shares = members.new_zeros(count, len(lengths), dtype=torch.float64)
+    shares.index_put_((members, clips), (1 + 1e-3 / (1 + distances)).double(), accumulate=True)
+    return torch.stack([sizes, (shares / frames_a_clip).argmax(1)])
 
 
 def split(
@@ -97,17 +96,27 @@ def split(
         undo = Scaling(torch.zeros_like(scaling.mean), scaling.deviation.reciprocal())
         points = undo.packed(points)
     chosen = _cached_search(rule, feature, points, scaling, task)
-    all_centres, subclasses = torch.from_numpy(chosen["centres"]).to(task.device), {}
-    for label, name in enumerate(task.classes):
-        centres = all_centres[label, : chosen["counts"][label]]
-        members, distances = (part.cpu().numpy() for part in nearest(points[label], centres))
+    all_centres, censuses = upload(chosen["centres"], task.device), []
+    for label, count in enumerate(chosen["counts"]):
+        members, distances = nearest(points[label], all_centres[label, :count])
         lengths = frames.lengths[task.labels == label]
         if rule.unit == "clip":
-            members, distances = members.repeat(lengths), distances.repeat(lengths)
-        names = task.clips.names[task.labels == label]
-        subclasses[name] = _described(members, distances, lengths, names)
-        order = np.argsort(members.astype(np.int16), kind="stable")
-        classes[label].copy_(memory.take(classes[label], order, frames.values.device))
+            clips = torch.repeat_interleave(
+                upload(lengths, task.device), output_size=len(classes[label])
+            )
+            members, distances = members[clips], distances[clips]
+        censuses.append(_census(members, distances, lengths, all_centres.shape[1]))
+        order = members.short().argsort(stable=True)  # short keys sort several times as fast
+        ordered = memory.take(classes[label], order, frames.values.device)  # type: ignore[arg-type]
+        classes[label].copy_(ordered)
+    subclasses = {}
+    for label, (sizes, typical) in enumerate(torch.stack(censuses).cpu().numpy()):
+        names = task.clips.names[task.labels == label][typical]
+        subclasses[task.classes[label]] = [
+            {"frames": int(size), "typical_clip": str(name)}
+            for size, name in zip(sizes, names, strict=True)
+            if size
+        ]
     details: Details = {"subclasses": subclasses}
     if chosen["db"].shape[1] > 1:
         details["validity"] = {"k": rule.candidates(task.classes)[0].tolist()} | {
