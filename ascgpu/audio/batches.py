@@ -15,7 +15,7 @@ import numpy as np
 import xxhash
 
 from ascgpu.audio.arrays import Opened, Origin, Samples, open_origin
-from ascgpu.audio.cutting import Cursor, Cutting, Excerpts, Stretch, Whole, Windows
+from ascgpu.audio.cutting import Cursor, Cutting, Stretch, Whole, Windows
 from ascgpu.audio.flow import at_rate_of, resampling_steps
 from ascgpu.audio.formats import SampleFormat, to_floats
 from ascgpu.audio.source import SHORTEST, Source
@@ -182,9 +182,7 @@ class _Reader(threading.Thread):
             self._add(piece)
             if self._slot.load > 1.5 * reading.batch_bytes:
                 self._hand_over(ends_job=False)
-        # Excerpts stop before the end, where a decoder cannot yet tell how long its file is.
-        is_read = piece.end is not None and not isinstance(request.cutting, Excerpts)
-        if is_read and (remark := recording.disagreement()):
+        if piece.end is not None and (remark := recording.disagreement()):
             self._add(Piece(index, remark=remark))
 
     def _stage(

@@ -125,7 +125,7 @@ def allocate(shape: tuple[int, ...], device: torch.device, share: float = 1) -> 
         return torch.from_numpy(np.memmap(file, np.float32, "w+", shape=shape))
 
 
-def take(values: Tensor, rows: np.ndarray, device: torch.device) -> Tensor:
+def take(values: Tensor, rows: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """A copy of these rows of [N, D], within the budget."""
     taken = allocate((len(rows), values.shape[1]), device)
     index = torch.as_tensor(rows, device=values.device)

@@ -159,7 +159,7 @@ def test_evaluate_takes_other_classes_and_tells_of_overlap(tones, tmp_path, trai
     save(tmp_path / "new/high/quieter.flac", 0.5 * soundfile.read(tones / "high/2.wav")[0])
     arguments = "evaluate", train.out, tmp_path / "new", "--output", tmp_path / "out"
     finished = command(*arguments).ok()
-    assert "overlap with the training audio, by sound or by name: high/quieter.flac" in finished.err
+    assert "overlap with the training audio: high/quieter.flac" in finished.err
     results = ascgpu.Results.load(tmp_path / "out")
     assert results.recall == {"high": 100, "low": 100, "shrill": 0}
     assert (results.unshared.clips, results.unshared.accuracy) == (4, 50)
@@ -274,6 +274,8 @@ def test_a_feature_from_a_notebook_is_never_taken_from_the_cache(tones):
             def compute(self, samples, rate):  # written for one clip
                 return gain * samples.unfold(0, 800, 800).sign().diff().abs().mean(1, keepdim=True)
 
-        return ascgpu.cross_validate(ascgpu.read(tones), Svm(features=Crossings())).accuracy
+        return ascgpu.cross_validate(
+            ascgpu.read(tones, pattern=r"(\d)"), Svm(features=Crossings())
+        ).accuracy
 
     assert (accuracy(1), accuracy(0)) == (100, 50)

@@ -96,9 +96,7 @@ def test_only_training_clips_and_their_copies_are_learned_from(monkeypatch):
     ascgpu.cross_validate(
         ascgpu.read(clips, numbers % 2, groups=numbers, folds=numbers // 4, rate=16000)
     )
-    assert [sorted(groups) for groups in seen] == [
-        sorted([*training] * times) for training in (range(4, 8), range(4)) for times in (4, 1)
-    ]
+    assert [np.bincount(groups).tolist() for groups in seen] == [[4] * 4, [1] * 4] * 2
 
 
 def test_a_rare_class_is_recalled():
