@@ -167,7 +167,7 @@ def test_a_damaged_or_newer_model_is_explained(model, scenes, tmp_path):
     ):
         path.write_bytes(damaged)
         command("predict", path, scenes).fails("damaged")
-    rewrite(model / "model.safetensors", path, lambda own: own | {"format_version": "3"})
+    rewrite(model / "model.safetensors", path, lambda own: own | {"format_version": "99"})
     command("predict", path, scenes).fails("Upgrade")
 
 

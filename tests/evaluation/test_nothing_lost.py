@@ -89,7 +89,7 @@ def test_finished_folds_are_not_trained_again(train, tones, monkeypatch):
     monkeypatch.setattr(crossval, "train_fold", interrupted_once)
     train.folder_run(tones).fails("Interrupted")
     assert outcome(train.on_folder(tones)) == outcome(expected)
-    assert names == ["1", "2", "3", "3", "4", "5"]
+    assert names == ["1", "2", "3", *[fold["name"] for fold in expected["folds"][2:]]]
 
 
 def test_results_are_never_overwritten_silently(train, tones):
@@ -102,7 +102,7 @@ def test_results_are_never_overwritten_silently(train, tones):
         train.folder_run(tones, there, "overwrite=true").fails("Another run is writing")
     (tones / "low/0.wav").unlink()
     train.folder_run(tones, there).fails("another run")
-    train.folder_run(tones, there, "overwrite=true").fails("Too few clips")
+    train.folder_run(tones, there, "overwrite=true", "data.group_level=0").fails("two groups")
     assert [(out / name).read_bytes() for name in FILES] == before
     train.folder_run(tones, there, "overwrite=true", "final=false", "data.folds=2").ok()
     assert not (out / "model.safetensors").exists()

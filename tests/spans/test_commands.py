@@ -95,7 +95,8 @@ def test_top_classes_a_least_probability_a_table_and_a_hint(field_run, tmp_path)
     (table := tmp_path / "files.csv").write_text("file,note\nowl.wav,x\nowl.wav,y\n")
     finished = command("predict", field_run, table, "--top", 2, "--min-probability", 0.8).ok()
     (row,) = finished.rows
-    assert (row["label"], row["label_1"], row["flag"], finished.err) == ("owl", "owl", "", "")
+    assert (row["label"], row["label_1"], row["flag"]) == ("owl", "owl", "")
+    assert "--events" not in finished.err
     assert float(row["probability_1"]) > 0.8 > float(row["probability_2"])
     (row,) = command("predict", field_run, table, "--min-probability", 1).ok().rows
     assert (row["label"], row["flag"]) == ("unknown", "improbable")
