@@ -153,16 +153,16 @@ def test_a_runs_table_gives_the_same_clips_score_and_caveats(tmp_path, layout):
 
 def test_labels_of_a_file_that_was_damaged_since_keep_their_sounds(tmp_path):
     for n in range(5):
-        spans = calls(n)
+        spans = [(start + 3, end + 3, label) for start, end, label in calls(n)]
         path = save(
             tmp_path / f"{n}.mp3",
-            field(spans, 12, n),
+            field(spans, 15, n),
             RATE,
             bitrate_mode="CONSTANT",
             compression_level=0.5,
         )
         (tmp_path / f"{n}.txt").write_text(audacity(spans))
-        if n < 3:  # within the first second, before any label
+        if n < 3:  # before the first label
             content = path.read_bytes()
             path.write_bytes(content[:2000] + bytes(4096) + content[6096:])
     results = validated(tmp_path)
