@@ -6,7 +6,7 @@ SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 OF_DEPENDENCIES := tests/audio tests/estimators tests/features tests/cli tests/report \
 	tests/data/test_download.py
 
-.PHONY: run test test-cpu test-cuda test-real test-newest lint constraints
+.PHONY: run test test-cpu test-cuda test-real test-newest lint constraints defaults
 
 run: .venv/installed
 	$(BIN)/python -m ascgpu.train +clusters=auto_db
@@ -37,6 +37,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# After a change to a setting or its default.
+defaults: .venv/installed
+	$(BIN)/python -m ascgpu.cli.jobs
 
 # Pins the newest versions that pyproject.toml admits. Run it on the oldest Python that we support.
 constraints:

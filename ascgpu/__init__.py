@@ -13,6 +13,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ascgpu.core import __version__
 from ascgpu.core.errors import UserError
 from ascgpu.core.kinds import register
 
@@ -20,31 +21,39 @@ if TYPE_CHECKING:
     from ascgpu.classifier import Classifier
     from ascgpu.data.corpus import Corpus
     from ascgpu.evaluation.results import Results
-    from ascgpu.library.prediction import Prediction
-    from ascgpu.library.reading import read
-    from ascgpu.library.training import cross_validate, fit
+    from ascgpu.exporting import save_features
+    from ascgpu.prediction import Prediction
+    from ascgpu.reading import find, read
+    from ascgpu.run_folder import train_into
+    from ascgpu.training import cross_validate, fit
 
-__version__ = "0.2.0"
 __all__ = [
     "Classifier",
     "Corpus",
     "Prediction",
     "Results",
     "UserError",
+    "__version__",
     "cross_validate",
+    "find",
     "fit",
     "load",
     "read",
     "register",
+    "save_features",
+    "train_into",
 ]
 _HOMES = {
     "Classifier": "classifier",
-    "Prediction": "library.prediction",
+    "Prediction": "prediction",
     "Corpus": "data.corpus",
     "Results": "evaluation.results",
-    "read": "library.reading",
-    "cross_validate": "library.training",
-    "fit": "library.training",
+    "read": "reading",
+    "find": "reading",
+    "save_features": "exporting",
+    "train_into": "run_folder",
+    "cross_validate": "training",
+    "fit": "training",
 }
 
 
@@ -55,7 +64,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return __all__
 
 
 def load(

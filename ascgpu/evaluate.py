@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import ascgpu
-from ascgpu.cli.guard import guarded
-from ascgpu.cli.outputs import new_output_dir
+from ascgpu.cli.guard import guarded, new_output_dir
 from ascgpu.core import kinds
 from ascgpu.core.errors import UserError
 from ascgpu.report.record import MODEL, RESULTS

@@ -5,18 +5,25 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
+import ascgpu
 from ascgpu.cli.guard import guarded
 from ascgpu.cli.hydra_app import settings_of, start
-from ascgpu.cli.jobs import ExtractJob, job_of
 
 
 def job(cfg: DictConfig) -> None:
-    asked = job_of(ExtractJob, settings_of(cfg))
-    from ascgpu.library.exporting import export
+    settings = settings_of(cfg)
+    from ascgpu.cli.jobs import ExtractJob, job_of  # which imports torch
 
-    root, out = Path(asked.input).expanduser(), Path(asked.output_dir).expanduser()
-    count = export(root, out, asked.features, asked.data, asked.device, asked.overwrite)
-    print(f"Wrote {count} file(s) to {out}")
+    asked = job_of(ExtractJob, settings)
+    count = ascgpu.save_features(
+        asked.input,
+        asked.output_dir,
+        asked.features,
+        overwrite=asked.overwrite,
+        device=asked.device,
+        **vars(asked.data),
+    )
+    print(f"Wrote {count} file(s) to {Path(asked.output_dir).expanduser()}")
 
 
 def main() -> None:

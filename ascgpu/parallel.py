@@ -16,10 +16,6 @@ Result = TypeVar("Result")
 
 MOST_THREADS = 16  # beyond this, Python threads mostly queue for the interpreter lock
 
-# glibc hands freed blocks back to the system, and faults them in again, until it has seen a larger
-# one freed. Freeing one now halves the time of every loop over batches.
-torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
-
 
 def cores() -> int:
     """How many cores this process may use: torch's thread count, which a sweep divides."""

@@ -7,9 +7,7 @@ import math
 from pathlib import Path
 
 import ascgpu
-from ascgpu.cli.events import label_events
 from ascgpu.cli.guard import guarded
-from ascgpu.cli.labelling import label_files, label_windows
 from ascgpu.core import kinds
 from ascgpu.core.errors import UserError
 from ascgpu.runtime.console import say
@@ -96,19 +94,19 @@ def main() -> int:
     args = _arguments()
     kinds.import_plugins(args.plugin)
     classifier = ascgpu.load(args.model, args.device, cache_dir=args.cache_dir)
-    from ascgpu.data.recordings import find_inputs
+    from ascgpu.cli.labelling import label_events, label_files, label_windows  # and torch
 
     if classifier.caveats:
         say(f"This model's probabilities carry its run's caveats: {'; '.join(classifier.caveats)}.")
-    inputs = find_inputs(args.inputs, classifier.source.input)
-    for message in *(f"Error: {error}" for error in inputs.errors), *inputs.notes:
+    inputs = ascgpu.find(args.inputs, input=classifier.source.input)
+    for message in *(f"Error: {error}" for error in inputs.failures.values()), *inputs.notes:
         say(message)
-    if args.plot and len(inputs.names) > 1:
-        raise UserError(f"--plot takes one recording; got {len(inputs.names)}.")
+    if args.plot and len(inputs) > 1:
+        raise UserError(f"--plot takes one recording; got {len(inputs)}.")
     label = label_windows if args.window else label_files
     if args.events or args.report:
         label = label_events
-    status = int(bool(inputs.errors))
+    status = int(bool(inputs.failures))
     for failure in label(classifier, inputs, args):
         say(f"Error: {failure}")
         status = 1

@@ -6,9 +6,8 @@ from pathlib import Path
 from shutil import which
 
 from ascgpu.cli import worker
-from ascgpu.cli.guard import guarded
+from ascgpu.cli.guard import guarded, new_output_dir
 from ascgpu.cli.hydra_app import is_sweep, start
-from ascgpu.cli.outputs import new_output_dir
 from ascgpu.cli.training import NOT_ALL, job
 from ascgpu.core.errors import UserError
 from ascgpu.report.summary import summarize

@@ -14,14 +14,14 @@ from torch.testing import assert_close
 
 from ascgpu.audio.formats import Encoding, SampleFormat
 from ascgpu.core.frames import Frames
-from ascgpu.features import LogMel, Mfcc, Nobtc, Scfc
-from ascgpu.features.transforms import pcm, spectrum
+from ascgpu.features import LogMel, Mfcc, Nobtc, Scfc, spectrum
+from ascgpu.pipeline import channels as pcm
 
 _ENCODINGS: tuple[Encoding, ...] = "int16", "int24", "int32", "float32"
 
 
 def check(device: torch.device) -> None:
-    rng, fused = np.random.default_rng(0), import_module("ascgpu.features.transforms.kernels.fused")
+    rng, fused = np.random.default_rng(0), import_module("ascgpu.features.kernels")
     signals = Frames.packed(torch.tensor(rng.normal(0, 0.1, (2500, 1))).float(), [400, 1779, 321])
     features = Mfcc(), LogMel(bands=70), Nobtc(), Scfc()
     mixes = []

@@ -21,7 +21,7 @@ import ascgpu
 from ascgpu.cli.guard import guarded
 from ascgpu.data.corpus import Clip
 from ascgpu.evaluation.metrics import calibration_error, mean_recall
-from ascgpu.features.transforms.filters import mel_bank
+from ascgpu.features.filters import mel_bank
 from ascgpu.report.text import table
 from ascgpu.runtime.console import log, say
 

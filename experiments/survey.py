@@ -25,7 +25,7 @@ import soxr
 import torch
 
 import ascgpu
-from ascgpu.data import label_files
+from ascgpu.data.spans import label_files
 from ascgpu.report.text import table
 
 RATE = 44100

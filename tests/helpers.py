@@ -15,12 +15,11 @@ import numpy as np
 import pytest
 import soundfile
 
-from ascgpu.audio.batches import Reading, Request, batches
-from ascgpu.audio.cutting import Whole
-from ascgpu.audio.formats import to_floats
-from ascgpu.audio.source import Source
+from ascgpu.audio.formats import Source, to_floats
 from ascgpu.cli.guard import guarded
-from ascgpu.data.lists import origins_of
+from ascgpu.data.corpus import Clip
+from ascgpu.data.readers.lists import origins_of
+from ascgpu.pipeline.reading import Reading, buffers
 
 ROOT = Path(__file__).parents[1]
 SMALL_DEMO = "data.locations=3", "data.clips=2", "data.seconds=1", "data.folds=3"
@@ -107,33 +106,53 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
-def read_samples(path, rate=16000, cutting=Whole()):  # noqa: B008
-    """Each clip of a file as the features get it: [samples, channels]."""
-    clips = []
-    for batch in batches([Request(path, cutting)], Reading(Source(rate=rate))):
-        for piece in batch.pieces:
-            if piece.failure:
-                raise piece.failure
-            if piece.format:
-                raw = batch.raw[piece.offset :][: piece.frames * piece.format.frame_bytes]
-                clips.append(to_floats(raw.reshape(piece.frames, -1), piece.format).copy())
-    return clips
+def read_samples(recording, rate=16000, windows=None):
+    """Of a file or of some clips, as the features get them: [samples, channels] each."""
+    clips, found = recording if isinstance(recording, list) else [Clip(recording, "")], []
+    for buffer in buffers(clips, Reading(Source(rate=rate), windows=windows)):
+        for failure in buffer.failures.values():
+            raise failure
+        for format, stored in buffer.stored.items():
+            for _, offset, frames in stored:
+                raw = buffer.raw[offset:][: frames * format.frame_bytes]
+                found.append(to_floats(raw.reshape(frames, -1), format).copy())
+    return found
 
 
-def computed(inputs, *recordings, rate=16000, kind="audio", **options):
-    """For each path or array, its rows of each input, through the whole path to features."""
+def batches_of(inputs, *recordings, rate=16000, kind="audio", source_rate=None, **options):
     import torch
 
-    from ascgpu.features.pipeline import stream
+    from ascgpu.pipeline.batches import batches
 
-    requests = [*map(Request, origins_of(recordings, rate, kind))]
+    clips = [Clip.of(origin, "clip") for origin in origins_of(recordings, rate, kind)]
+    return batches(clips, inputs, Source(kind, source_rate or rate), torch.device("cpu"), **options)
+
+
+def computed(inputs, *recordings, **options):
+    """For each path or array, its rows of each input, through the whole path to features."""
     rows = []
-    for batch in stream(requests, inputs, Source(kind, rate), torch.device("cpu"), **options):
-        for piece in batch.pieces:
-            if piece.failure:
-                raise piece.failure
-        rows += zip(*(batch.inputs[wanted] for wanted in inputs), strict=True)
+    for batch in batches_of(inputs, *recordings, **options):
+        for _, failure in batch.failures.values():
+            raise failure
+        rows += zip(*(batch[wanted] for wanted in inputs), strict=True)
     return rows
+
+
+def clips_with(inputs):
+    """From each input's frames alone."""
+    from ascgpu.pipeline.clips import Clips
+
+    places = np.arange(len(next(iter(inputs.values()))))
+    return Clips(places, places, places, inputs)
+
+
+def fingerprints_of(frames, lengths):
+    import torch
+
+    from ascgpu.core.frames import Frames
+    from ascgpu.features.fingerprint import fingerprints
+
+    return fingerprints(Frames.packed(torch.tensor(frames).float(), lengths)).numpy()
 
 
 def outcome(results):

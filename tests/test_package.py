@@ -1,53 +1,75 @@
 import ast
 import tomllib
 import zipfile
+from graphlib import TopologicalSorter
 
 import pytest
 
 from ascgpu.__main__ import COMMANDS
 from tests.helpers import ROOT, SMALL_DEMO, command, python
 
-# Each part imports only those before it. The commands come last.
+# Each folder imports only those before it. The library's own files and the commands come last.
 ORDER = [
     {"core"},
     {"parallel"},
     {"runtime"},
-    {"audio", "solvers", "report"},
-    {"data"},
+    {"audio", "solvers"},
+    {"data", "report"},
     {"features"},
+    {"pipeline"},
     {"systems"},
     {"evaluation"},
-    {"library", "classifier"},
-    {"estimators", "cli"},
 ]
 RANKS = {part: rank for rank, parts in enumerate(ORDER) for part in parts}
-TOGETHER = {"library", "classifier"}  # the class is the library's, but has a public module
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (ROOT / "ascgpu").rglob("*.py")
+}
 
 
-def imported_parts(source):
-    """The parts of the package that some code imports, in whichever way and at whichever depth."""
-    names = []
+def imported(source):
+    """The modules of the package that some code imports, in any way and at any depth."""
+    names = set()
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
+            names |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
             assert not node.level
-            names += [f"{node.module}.{alias.name}" for alias in node.names]
-    return {name.split(".")[1] for name in names if name.startswith("ascgpu.")} - {"__version__"}
+            inner = (f"{node.module}.{alias.name}" for alias in node.names)
+            names |= {name if name in MODULES else node.module for name in inner}
+    return names & MODULES.keys()
 
 
 def against_the_order(part, source):
-    allowed = TOGETHER if part in TOGETHER else {part}
-    return {p for p in imported_parts(source) - allowed if RANKS.get(p, len(ORDER)) >= RANKS[part]}
+    parts = {[*name.split("."), ""][1] for name in imported(source)} - {part}
+    return {p for p in parts if RANKS.get(p, len(ORDER)) >= RANKS[part]}
 
 
-def test_imports_run_one_way():
-    for path in (ROOT / "ascgpu").rglob("*.py"):
-        part = path.relative_to(ROOT / "ascgpu").parts[0].removesuffix(".py")
-        if part in RANKS:
-            assert not against_the_order(part, path.read_text(encoding="utf-8")), path
-        else:
-            assert part in {*COMMANDS, "__init__", "__main__"}
+def test_imports_run_one_way_and_in_no_circle():
+    sources = {name: path.read_text(encoding="utf-8") for name, path in MODULES.items()}
+    TopologicalSorter({name: imported(source) for name, source in sources.items()}).prepare()
+    for name, source in sources.items():
+        if (part := [*name.split("."), ""][1]) in RANKS:
+            assert not against_the_order(part, source), name
+
+
+def test_importing_changes_nothing_in_the_process():
+    program = """
+import gc, logging, os, sys, threading, warnings
+import av, soundfile, soxr, torch, torchaudio
+
+def state():
+    settings = gc.get_threshold(), torch.get_num_threads(), torch.get_rng_state().tolist()
+    return settings, dict(os.environ), threading.active_count(), logging.root.handlers[:]
+
+before = state()
+with torch.profiler.profile() as profile:
+    import ascgpu, ascgpu.features, ascgpu.systems
+    [getattr(ascgpu, name) for name in ascgpu.__all__]
+assert state() == before
+assert not [event.name for event in profile.events() if event.name.startswith("aten::")]
+"""
+    python("-c", program).ok()
 
 
 @pytest.mark.parametrize(

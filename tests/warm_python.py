@@ -60,8 +60,7 @@ def serve(address):
     print("listening", file=sys.stderr, flush=True)
     import torchaudio  # noqa: F401
 
-    import ascgpu.cli.training
-    import ascgpu.library.training  # noqa: F401
+    import ascgpu.training  # noqa: F401
 
     while True:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -10,9 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ascgpu.audio.formats import SampleFormat
+from ascgpu.audio.formats import SampleFormat, Source
 from ascgpu.audio.recording import Recording
-from ascgpu.audio.source import Source
 from ascgpu.core.errors import BadFile, UserError
 
 _NPY_HEADER_BYTES = 128  # as NumPy writes it for any plain array of two axes

@@ -8,8 +8,7 @@ import numpy as np
 
 from ascgpu.audio.arrays import Opened, Samples
 from ascgpu.audio.blocks import BlockReader
-from ascgpu.audio.formats import SampleFormat, to_floats
-from ascgpu.audio.source import Source
+from ascgpu.audio.formats import SampleFormat, Source, to_floats
 from ascgpu.core.errors import UserError
 
 _MOST_CHANNELS = 32  # a chunk with more columns has its channels first

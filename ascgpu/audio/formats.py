@@ -1,4 +1,4 @@
-"""How samples are laid out as bytes, and their conversion to floats."""
+"""How samples are laid out as bytes, their conversion to floats, and what a model takes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,8 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-Encoding = Literal["int16", "int24", "int32", "float32"]
+from ascgpu.core.errors import BadFile
 
+Encoding = Literal["int16", "int24", "int32", "float32"]
 # These choose which files of a folder are recordings. How one is read depends on its content.
 AUDIO_SUFFIXES = frozenset(
     f".{suffix}"
@@ -19,12 +20,13 @@ AUDIO_SUFFIXES = frozenset(
     )
     for suffix in family.split()
 )
-
 _SAMPLE_BYTES = {"int16": 2, "int24": 3, "int32": 4, "float32": 4}
 _TYPES = {"int16": "<i2", "int32": "<i4", "float32": "<f4"}
 FULL_SCALE = {"int16": 2.0**15, "int24": 2.0**23, "int32": 2.0**31, "float32": 1.0}
 _FRAMES_IN_CACHE = 1 << 18
 _CHANNELS_IN_A_WORD = 255  # of 24 bits, whose sum fits in 32
+SHORTEST = 0.05  # seconds in a clip, unless a feature's window is longer
+_RATE_SHARE = 0.9  # admits 44.1 kHz to a 48 kHz model, but not 32 kHz to a 44.1 kHz one
 
 
 @dataclass(frozen=True)
@@ -91,3 +93,22 @@ def to_floats(raw: np.ndarray, format: SampleFormat) -> np.ndarray:
     samples, mono = np.empty((len(raw), format.channels), np.float32), replace(format, channels=1)
     mix_into(samples.reshape(-1), raw.reshape(-1, mono.frame_bytes), mono, [1])
     return samples
+
+
+@dataclass(frozen=True)
+class Source:
+    input: str = "audio"  # or logmel, or features
+    rate: int = 44100  # samples a second for audio, else frames a second
+    width: int | None = None  # values a frame, unless audio
+    bandwidth: float = 1.0  # the share of the spectrum that is kept
+    lowest_rate: int | None = None  # of the files that the model can take, if below `rate`
+
+    def require_suitable(self, rate: int, channels: int) -> None:
+        if self.input != "audio":
+            if self.width not in (None, channels):
+                raise BadFile(f"has {channels} values a frame; expected (frames, {self.width})")
+        elif rate < _RATE_SHARE * (self.lowest_rate or self.rate):
+            raise BadFile(
+                f"is sampled at {rate} Hz, far below the model's {self.rate} Hz; "
+                f"train with data.rate={rate} to use it"
+            )

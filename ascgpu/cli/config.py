@@ -1,28 +1,26 @@
 """Hydra's configs: their defaults come from Python, and a setting that does nothing is an error."""
 
-import dataclasses
+import json
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 from typing import Any, Self, cast
 
 from hydra.core.config_store import ConfigNode, ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
-from ascgpu.cli.jobs import ExtractJob, TrainJob
 from ascgpu.core import kinds
 from ascgpu.core.errors import UserError
-from ascgpu.core.settings import checked, defaults
-from ascgpu.data.settings import InputSettings
+from ascgpu.core.settings import checked
 
+# Written by `make defaults`, so that `--help` need not import the classes, and torch with them.
+DEFAULTS = Path(__file__).with_name("defaults.json")
 _AUDIO_ONLY = "features.window", "features.hop", "features.bands", "features.floor"
-_CHOICES = "data", "features", "system", "inner"  # which conf/ fills from a group of configs
 
 
-def _node(kind: type) -> dict[str, Any]:
-    """Every setting of a class with its default, or with null if it has none."""
-    usual = defaults(kind)
-    names = [field.name for field in dataclasses.fields(kind) if field.name not in _CHOICES]
-    return {name: kinds.describe(usual.get(name)) for name in names}
+@cache
+def defaults() -> dict[str, Any]:
+    return json.loads(DEFAULTS.read_bytes())
 
 
 class _Shared(ConfigNode):
@@ -35,13 +33,8 @@ class _Shared(ConfigNode):
 @cache
 def register_defaults() -> None:
     """As the group `defaults`, from which the files in conf/ start."""
-    nodes = {name: {"kind": name, **_node(kinds.find(name))} for name in kinds.SETTINGS}
-    nodes |= {
-        "train": _node(TrainJob),
-        "extract": _node(ExtractJob) | {"data": _node(InputSettings)},
-    }
     store = ConfigStore.instance()
-    for name, node in nodes.items():
+    for name, node in defaults()["nodes"].items():
         store.store(name, node, "defaults")
     store.repo["defaults"] = {
         n: _Shared(**vars(node)) for n, node in store.repo["defaults"].items()
@@ -80,7 +73,9 @@ def _join_pretrained(config: dict[str, Any]) -> bool:
 def _download_if_asked(config: dict[str, Any]) -> None:
     for node in _of_kind(config, "pretrained"):
         if checked("features.download", node.pop("download", False), bool):
-            kinds.build(node, path="features.").downloaded()
+            from ascgpu.core.plain import build
+
+            build(node, path="features.").downloaded()
 
 
 def _require_used(cfg: DictConfig, overrides: list[str], groups: set[str], joined: bool) -> None:

@@ -1,4 +1,4 @@
-"""Ending a command with a short message in place of a traceback."""
+"""What every command does: end with a message in place of a traceback, and name its folder."""
 
 import atexit
 import errno
@@ -6,7 +6,9 @@ import gc
 import io
 import os
 import sys
+import uuid
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import NoReturn
 
@@ -58,3 +60,7 @@ def guarded(main: Callable[[], int | None]) -> NoReturn:
     finally:
         gc.set_threshold(*thresholds)
     sys.exit(status)
+
+
+def new_output_dir() -> Path:
+    return Path("outputs", f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{uuid.uuid4().hex[:4]}")

@@ -4,9 +4,8 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -16,11 +15,8 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from ascgpu.cli.config import register_defaults, resolved
-from ascgpu.cli.jobs import ExtractJob, TrainJob
-from ascgpu.core import kinds
+from ascgpu.cli.config import defaults, register_defaults, resolved
 from ascgpu.core.errors import UserError
-from ascgpu.core.settings import Text
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -32,21 +28,9 @@ def is_sweep(arguments: list[str]) -> bool:
     return bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & {*arguments})
 
 
-@cache
-def _settings_of_type(*hints: Any) -> set[str]:
-    """The names of the settings, of any command or kind, that have one of these types."""
-    classes = TrainJob, ExtractJob, *map(kinds.find, kinds.SETTINGS)
-    return {
-        name
-        for kind in classes
-        for name, hint in get_type_hints(kind, include_extras=True).items()
-        if hint in hints
-    }
-
-
 def _is_text(key: str, name: str, value: str) -> bool:
     """A setting's type says so. A plugin's, whose type is not known yet, is if Hydra rejects it."""
-    if name in _settings_of_type(str, Text, Text | None) or key == "hydra.sweep.dir":
+    if name in defaults()["texts"] or key == "hydra.sweep.dir":
         return True
     if key.startswith("+") and value[0] not in "[{":
         try:
@@ -78,7 +62,7 @@ def quoted(argument: str, sweep: bool = False) -> str:
     name = key.lstrip("+").rpartition(".")[2]
     if not value or key.startswith("-") or (sweep and value.startswith("choice(")):
         return argument
-    if name in _settings_of_type(tuple[Text, ...]):
+    if name in defaults()["lists_of_texts"]:
         protect = _as_texts
     elif _is_text(key, name, value):
         protect = _as_text

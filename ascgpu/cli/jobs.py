@@ -1,15 +1,25 @@
-"""The settings of the two commands that Hydra configures, as types."""
+"""The settings of the two commands that Hydra configures, as types.
 
-from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+Run as a program, this writes their defaults to the file from which `--help` reads them.
+"""
 
+import json
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_type_hints
+
+import ascgpu
+from ascgpu.cli.config import DEFAULTS
 from ascgpu.core import kinds
 from ascgpu.core.errors import UserError
-from ascgpu.core.settings import INSTANCE, Seed, Settings, Text, checked, described
-from ascgpu.data.layouts import Layout
-from ascgpu.data.settings import InputSettings
+from ascgpu.core.plain import build, describe
+from ascgpu.core.settings import INSTANCE, Seed, Settings, Text, checked, defaults, described
+from ascgpu.data.corpus import InputSettings
+from ascgpu.data.readers.layouts import Layout
+from ascgpu.evaluation.results import Results
 from ascgpu.features.base import AnyFeature
 from ascgpu.runtime.options import DeviceName, Runtime
+from ascgpu.runtime.store import Store
 from ascgpu.systems.base import AnySystem
 
 
@@ -26,6 +36,12 @@ class TrainJob(Job, Runtime):
     system: AnySystem
     seed: Seed = 0
     final: bool = True  # after cross-validation, train on everything and save the model
+
+    def run(self, folder: Path, shares_gpus: bool = False) -> Results:
+        data = self.data.read(Store.at(self.cache_dir))
+        names = "seed", "final", "overwrite", *(field.name for field in fields(Runtime))
+        options = {name: getattr(self, name) for name in names}
+        return ascgpu.train_into(folder, data, self.system, shares_gpus=shares_gpus, **options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +73,35 @@ def job_of(kind: type[AnyJob], config: dict[str, Any]) -> AnyJob:
     kinds.import_plugins(checked("plugins", config["plugins"], tuple[Text, ...]))
     # The choices that a system refers to come first, so that a mistake is named as it was typed.
     order = sorted(config, key=lambda key: key not in ("features", "clusters"))
-    fields = {key: kinds.build(config[key], path=f"{key}.") for key in order}
+    values = {key: build(config[key], path=f"{key}.") for key in order}
     if kind is TrainJob:
-        fields = {key: part for key, part in fields.items() if key not in ("features", "clusters")}
+        values = {key: part for key, part in values.items() if key not in ("features", "clusters")}
     else:
-        fields["data"] = kinds.make(InputSettings, fields["data"], "data", "data.")
-    return kinds.make(kind, fields, "The command")
+        values["data"] = kinds.make(InputSettings, values["data"], "data", "data.")
+    return kinds.make(kind, values, "The command")
+
+
+def _node(kind: type) -> dict[str, Any]:
+    """Every setting of a class with its default, or with null if it has none."""
+    usual = defaults(kind)
+    return {f.name: describe(usual.get(f.name)) for f in fields(kind) if f.name not in _GROUPS}
+
+
+def described_defaults() -> str:
+    """As JSON: each config's node, and the names of the settings that are text or lists of it."""
+    classes = {name: kinds.find(name) for name in kinds.SETTINGS}
+    nodes = {name: {"kind": name, **_node(kind)} for name, kind in classes.items()}
+    nodes["train"] = _node(TrainJob)
+    nodes["extract"] = _node(ExtractJob) | {"data": _node(InputSettings)}
+    hints = [
+        pair
+        for kind in (TrainJob, ExtractJob, *classes.values())
+        for pair in get_type_hints(kind, include_extras=True).items()
+    ]
+    texts = sorted({name for name, hint in hints if hint in (str, Text, Text | None)})
+    lists = sorted({name for name, hint in hints if hint == tuple[Text, ...]})
+    return json.dumps({"nodes": nodes, "texts": texts, "lists_of_texts": lists}, indent=1) + "\n"
+
+
+if __name__ == "__main__":
+    DEFAULTS.write_text(described_defaults(), encoding="utf-8")

@@ -11,8 +11,6 @@ from omegaconf import DictConfig
 
 from ascgpu.cli import worker
 from ascgpu.cli.hydra_app import settings_of
-from ascgpu.cli.jobs import TrainJob, job_of
-from ascgpu.cli.run_folder import train_into
 from ascgpu.core import files
 from ascgpu.core.errors import UserError
 from ascgpu.report.record import ERROR
@@ -54,4 +52,7 @@ def job(cfg: DictConfig) -> None:
     out, hydra = Path(str(cfg.output_dir)).expanduser(), HydraConfig.get()
     if hydra.mode == RunMode.MULTIRUN:
         return _sweep_job(cfg, out / job_name(list(hydra.overrides.task)))
-    print(f"\n{train_into(out, job_of(TrainJob, settings_of(cfg)))}\nResults are in {out}")
+    settings = settings_of(cfg)
+    from ascgpu.cli.jobs import TrainJob, job_of  # which imports torch
+
+    print(f"\n{job_of(TrainJob, settings).run(out)}\nResults are in {out}")

@@ -60,7 +60,6 @@ def run(folder: Path, config: dict[str, Any]) -> str | None:
 
 def _serve() -> None:
     from ascgpu.cli.jobs import TrainJob, job_of
-    from ascgpu.cli.run_folder import train_into
     from ascgpu.report import text
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the sweep's own process explains Ctrl-C
@@ -81,7 +80,7 @@ def _serve() -> None:
     log.setLevel(logging.INFO)
     for folder, config in map(json.loads, sys.stdin):
         try:
-            results = train_into(Path(folder), job_of(TrainJob, config), shares_gpus=True)
+            results = job_of(TrainJob, config).run(Path(folder), shares_gpus=True)
         except Exception as error:
             reply("done", explain(error) or traceback.format_exc())
         else:

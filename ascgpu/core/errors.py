@@ -23,6 +23,10 @@ def listing(names: Iterable[object], most: int = 5) -> str:
     return ", ".join(texts[:most]) + rest
 
 
-def bad_files(failures: dict[str, str]) -> str:
+def bad_files(failures: dict[str, str], things: str = "file(s)") -> str:
     lines = "".join(f"\n  {name} {cause}" for name, cause in sorted(failures.items()))
-    return f"{len(failures)} file(s) cannot be used:{lines}"
+    return f"{len(failures)} {things} cannot be used:{lines}"
+
+
+class BadSetting(UserError):
+    """The message starts with the setting's name, so that a caller can put its path in front."""

@@ -24,6 +24,24 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(array).to(device, non_blocking=True)
 
 
+def download(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    """Contiguous tensors as arrays, with one wait for all that are on a GPU."""
+    on_gpu = [tensor.view(-1).view(torch.uint8) for tensor in tensors if not tensor.is_cpu]
+    parts = iter(torch.cat(on_gpu).cpu().split([*map(len, on_gpu)]) if on_gpu else ())
+    return [
+        (t if t.is_cpu else next(parts).clone().view(t.dtype).view(t.shape)).numpy()
+        for t in tensors
+    ]
+
+
+def repeated(values: np.ndarray, counts: np.ndarray, device: torch.device) -> Tensor:
+    """`np.repeat`, made on the device, so that only its arguments are uploaded."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.repeat(values, counts, 0))
+    times, total = upload(counts, device), int(counts.sum())
+    return upload(values, device).repeat_interleave(times, 0, output_size=total)
+
+
 @dataclass(frozen=True, eq=False)
 class Frames:
     """N sequences (clips, or a solver's problems), each a range of rows of `values`.
@@ -90,16 +108,32 @@ class Frames:
         edges = np.flatnonzero(np.diff(numbers)) + 1
         return [self.select(some) for some in np.split(np.arange(len(self)), edges)]
 
-    def take(self, rows: np.ndarray) -> Tensor:
+    def take(self, rows: np.ndarray | Tensor) -> Tensor:
         """These rows of `values`: [*rows.shape, D]."""
-        taken = self.values.index_select(0, upload(rows.ravel(), self.values.device))
-        return taken.view(*rows.shape, self.width)
+        index = rows if isinstance(rows, Tensor) else upload(rows, self.values.device)
+        return self.values.index_select(0, index.reshape(-1)).view(*rows.shape, self.width)
 
-    def rows(self) -> np.ndarray:
+    def rows(self) -> Tensor:
         """The row of `values` of each frame, sequence after sequence."""
-        shifts = self.starts - (self.lengths.cumsum() - self.lengths)
-        rows = np.arange(self.lengths.sum())
-        return rows + np.repeat(shifts, self.lengths) if shifts.any() else rows
+        shifts, device = self.starts - (self.lengths.cumsum() - self.lengths), self.values.device
+        rows = torch.arange(int(self.lengths.sum()), device=device)
+        return rows.add_(repeated(shifts, self.lengths, device)) if shifts.any() else rows
+
+    def spread(self, values: Tensor) -> Tensor:
+        """A row for each sequence [N, V], repeated for each of its frames: [sum of lengths, V]."""
+        return values.index_select(0, repeated(np.arange(len(self)), self.lengths, values.device))
+
+    def dense(self, size: int, filling: float | None = None) -> Tensor:
+        """[N, size, D]: the first frames. A shorter sequence repeats its last, or is filled."""
+        device = self.values.device
+        starts, lengths = upload(np.stack([self.starts, self.lengths]), device)[..., None]
+        times = torch.arange(size, device=device)
+        if self.lengths.min() >= size:
+            return self.take(starts + times)
+        dense = self.take(starts + times.minimum(lengths - 1))
+        return (
+            dense if filling is None else dense.masked_fill_((times >= lengths)[..., None], filling)
+        )
 
     def gather(self) -> Tensor:
         """A copy of all sequences, end to end: [sum of lengths, D]."""
@@ -127,19 +161,18 @@ class Frames:
         """[N, D]. Each sequence is added up in order, whatever lies beside it."""
         device = self.values.device
         offsets = upload(self.lengths.cumsum() - self.lengths, device)
-        return embedding_bag(upload(self.rows(), device), self.values, offsets, mode="mean")
+        return embedding_bag(self.rows(), self.values, offsets, mode="mean")
 
     def centred(self, means: Tensor | None = None) -> Frames:
         """A contiguous copy, with each sequence's mean taken away."""
-        owners = np.repeat(np.arange(len(self)), self.lengths)
-        means = self.with_values(self.means() if means is None else means).take(owners)
+        means = self.spread(self.means() if means is None else means)
         return Frames.packed(torch.sub(self.contiguous().values, means, out=means), self.lengths)
 
     def neighbours(self, steps: Sequence[int]) -> Tensor:
         """For each frame, the rows that lie `steps` away, held within its sequence: [rows, S]."""
         offsets, reach = np.array(steps, np.int32), max(map(abs, steps))
-        rows, device = self.rows().astype(np.int32), self.values.device
-        shifted = (upload(offsets, device)[:, None] + upload(rows, device)).T.contiguous()
+        rows, device = self.rows().int(), self.values.device
+        shifted = (upload(offsets, device)[:, None] + rows).T.contiguous()
         # Only the frames near either end of a sequence can leave it.
         lasts, inward = self.lengths[:, None] - 1, np.arange(reach)
         near = np.concatenate([np.minimum(inward, lasts), np.maximum(lasts - inward, 0)], 1)
@@ -153,12 +186,7 @@ class Frames:
         octaves = np.log2(self.lengths).astype(int)
         for octave in np.unique(octaves):
             members = np.flatnonzero(octaves == octave)
-            lengths = self.lengths[members, None]
-            times = np.arange(lengths.max())
-            dense = self.take(self.starts[members, None] + np.minimum(times, lengths - 1))
-            if lengths.min() < len(times):
-                dense.masked_fill_(upload(times >= lengths, dense.device)[..., None], filling)
-            yield members, dense
+            yield members, self.select(members).dense(self.lengths[members].max(), filling)
 
     @staticmethod
     def joined(parts: Sequence[Frames]) -> Frames:

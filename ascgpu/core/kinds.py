@@ -10,20 +10,19 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, TypeVar
 
-from ascgpu.core.errors import UserError
+from ascgpu.core.errors import BadSetting, UserError
 
 Class = TypeVar("Class", bound=type)
-
 # What a config may choose. These modules do not import torch.
 SETTINGS = {
-    "demo": "data.layouts.Demo",
-    "folder": "data.layouts.Folder",
-    "spans": "data.layouts.Spans",
-    "table": "data.layouts.Table",
-    "dcase": "data.layouts.Dcase",
-    "esc50": "data.layouts.Esc50",
-    "urbansound8k": "data.layouts.UrbanSound8k",
-    "lists": "data.layouts.Lists",
+    "demo": "data.readers.layouts.Demo",
+    "folder": "data.readers.layouts.Folder",
+    "spans": "data.readers.layouts.Spans",
+    "table": "data.readers.layouts.Table",
+    "dcase": "data.readers.layouts.Dcase",
+    "esc50": "data.readers.layouts.Esc50",
+    "urbansound8k": "data.readers.layouts.UrbanSound8k",
+    "lists": "data.readers.layouts.Lists",
     "mfcc": "features.mfcc.Mfcc",
     "mfcc_dcase2016": "features.mfcc.MfccDcase2016",
     "logmel": "features.logmel.LogMel",
@@ -32,9 +31,9 @@ SETTINGS = {
     "cqcc": "features.cqcc.Cqcc",
     "short_term": "features.short_term.ShortTerm",
     "pretrained": "features.pretrained.Pretrained",
-    "field_logmel": "features.augmentation.FieldLogMel",
+    "field_logmel": "features.logmel.FieldLogMel",
     "changes": "features.views.Changes",
-    "pooled": "features.base.Pooled",
+    "pooled": "features.views.Pooled",
     "percentiles": "features.views.Percentiles",
     "covariance": "features.views.Covariance",
     "modulation": "features.views.Modulation",
@@ -53,33 +52,33 @@ SETTINGS = {
     "ensemble": "systems.ensemble.Ensemble",
 }
 BUILT_IN = SETTINGS | {
-    "source": "audio.source.Source",
-    "duration": "features.inputs.Duration",
+    "source": "audio.formats.Source",
+    "duration": "features.tiles.Duration",
     "copies": "features.augmentation.Copies",
-    "tiles": "features.inputs.Tiles",
-    "fingerprint": "features.views.Fingerprint",
+    "tiles": "features.tiles.Tiles",
+    "fingerprint": "features.fingerprint.Fingerprint",
     "kernel_ridge": "solvers.ridge.KernelRidge",
     "mixtures": "solvers.gmm.Mixtures",
     "machines": "solvers.svm.Machines",
-    "scaling": "systems.models.scaling.Scaling",
-    "some_classes": "systems.models.fitting.SomeClasses",
-    "only_class": "systems.models.fitting.OnlyClass",
-    "tiled_model": "systems.models.tiled.TiledModel",
-    "gmm_model": "systems.models.gmm.GmmModel",
-    "svm_model": "systems.models.svm.SvmModel",
-    "fusion_model": "systems.models.fusion.FusionModel",
-    "hierarchy_model": "systems.models.hierarchy.HierarchyModel",
-    "mlp_model": "systems.models.mlp.MlpModel",
-    "embedding": "systems.models.background.Embedding",
-    "ensemble_model": "systems.models.separate_views.SeparateViews",
-    "blend_model": "systems.models.ensemble.BlendModel",
-    "joined_views": "systems.models.ensemble.JoinedViews",
-    "reduction": "systems.models.ensemble.Reduction",
+    "scaling": "systems.scaling.Scaling",
+    "some_classes": "systems.base.SomeClasses",
+    "only_class": "systems.base.OnlyClass",
+    "tiled_model": "systems.tiled.TiledModel",
+    "gmm_model": "systems.gmm.GmmModel",
+    "svm_model": "systems.svm.SvmModel",
+    "fusion_model": "systems.fusion.FusionModel",
+    "hierarchy_model": "systems.hierarchy.HierarchyModel",
+    "mlp_model": "systems.mlp.MlpModel",
+    "embedding": "systems.background.Embedding",
+    "ensemble_model": "systems.separate_views.SeparateViews",
+    "blend_model": "systems.ensemble.BlendModel",
+    "joined_views": "systems.ensemble.JoinedViews",
+    "reduction": "systems.ensemble.Reduction",
     "joined_ridge": "solvers.joined.JoinedRidge",
     "joining": "solvers.joined.Joining",
-    "recognition": "systems.models.recognition.Recognition",
-    "calibration": "systems.models.calibration.Calibration",
-    "familiarity": "systems.models.familiarity.Familiarity",
+    "recognition": "systems.open_set.Recognition",
+    "calibration": "systems.calibration.Calibration",
+    "familiarity": "systems.open_set.Familiarity",
     "training_set": "evaluation.overlap.TrainingSet",
     "classifier": "classifier.Classifier",
 }
@@ -121,13 +120,13 @@ def plugin_modules() -> set[str]:
     return {kind.__module__ for kind in _registered.values()}
 
 
-def _classes_in(value: Any) -> Iterator[type]:
+def classes_in(value: Any) -> Iterator[type]:
     if dataclasses.is_dataclass(value):
         yield type(value)
-        value = vars(value)
+        value = [getattr(value, f.name) for f in dataclasses.fields(value) if f.compare]
     if isinstance(value, dict | tuple | list):
         for part in value.values() if isinstance(value, dict) else value:
-            yield from _classes_in(part)
+            yield from classes_in(part)
 
 
 def plugin_files(settings: Any) -> list[str] | None:
@@ -135,7 +134,7 @@ def plugin_files(settings: Any) -> list[str] | None:
 
     None if a class has no file, as in a notebook: a change to it could then not be noticed.
     """
-    modules = {base.__module__ for kind in _classes_in(settings) for base in kind.__mro__}
+    modules = {base.__module__ for kind in classes_in(settings) for base in kind.__mro__}
     users = [name for name in modules if name.partition(".")[0] not in ("ascgpu", "builtins")]
     paths = [getattr(sys.modules.get(name), "__file__", None) or "" for name in users]
     return sorted(paths) if all(path.endswith(".py") for path in paths) else None
@@ -160,8 +159,6 @@ def name_of(kind: type) -> str | None:
 
 def make(kind: type, fields: dict[str, Any], name: str, path: str = "") -> Any:
     """`kind(**fields)`, with mistakes explained. `path` is where a config has these settings."""
-    from ascgpu.core.settings import BadSetting
-
     known = inspect.signature(kind).parameters
     if unknown := sorted(fields.keys() - known.keys()):
         raise UserError(f"{name} has no setting {unknown[0]!r}. It has: {', '.join(known)}.")
@@ -171,46 +168,3 @@ def make(kind: type, fields: dict[str, Any], name: str, path: str = "") -> Any:
         return kind(**fields)
     except BadSetting as error:
         raise UserError(f"{path}{error}") from None
-
-
-def build(tree: Any, leaf: Callable[[dict[str, Any]], Any] | None = None, path: str = "") -> Any:
-    """Turn the plain form back into objects. Lists become tuples.
-
-    `leaf` gives the object for a dictionary that `describe`'s leaf wrote, and None for any other.
-    """
-    if isinstance(tree, list):
-        return tuple(build(item, leaf, path) for item in tree)
-    if not isinstance(tree, dict):
-        return tree
-    if leaf and (special := leaf(tree)) is not None:
-        return special
-    fields = {key: build(value, leaf, f"{path}{key}.") for key, value in tree.items()}
-    if not isinstance(tree.get("kind"), str):
-        return fields
-    return make(find(fields.pop("kind")), fields, tree["kind"], path)
-
-
-def describe(value: Any, leaf: Callable[[Any], Any] | None = None) -> Any:
-    """The plain form of an object, fit for JSON.
-
-    `leaf` describes what has no plain form, such as a tensor, so that `build` can restore it.
-    Without `leaf` the result only identifies the object, as a key or in a report.
-    """
-    if dataclasses.is_dataclass(value):
-        kind = type(value)
-        if leaf and not name_of(kind):
-            raise UserError(f'To be saved, {kind.__name__} needs @ascgpu.register("a_name").')
-        saved = [field.name for field in dataclasses.fields(value) if field.compare]
-        fields = {name: describe(getattr(value, name), leaf) for name in saved}
-        return {"kind": name_of(kind) or kind.__qualname__, **fields}
-    if isinstance(value, list | tuple):
-        return [describe(item, leaf) for item in value]
-    if isinstance(value, dict):
-        return {key: describe(item, leaf) for key, item in value.items()}
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if leaf:
-        return leaf(value)
-    from ascgpu.core.tensors import identity
-
-    return identity(value)

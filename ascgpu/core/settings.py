@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, GetPydanticSchema, TypeAdapter, ValidationError
 from pydantic_core import core_schema
 
-from ascgpu.core.errors import UserError
+from ascgpu.core.errors import BadSetting
 
 
 def whole(least: int, most: int) -> Any:
@@ -33,19 +33,30 @@ def described(text: str, **limits: Any) -> Any:
 
 # For a field that holds other settings, which have checked themselves.
 INSTANCE = GetPydanticSchema(lambda kind, _: core_schema.is_instance_schema(kind))
+
+
 NOT_EMPTY = Field(min_length=1)
 
+
 Count = Annotated[int, whole(1, 4096)]
+
+
 Iterations = Annotated[int, whole(1, 1_000_000)]
+
+
 FoldCount = Annotated[int, whole(2, 256)]
+
+
 Positive = Annotated[float, described("a number above 0", gt=0)]
+
+
 Share = Annotated[float, number(0, 1)]
+
+
 Text = Annotated[str, described("text (in quotes, if it looks like a number)", min_length=1)]
+
+
 Seed = Annotated[int, whole(0, 2**32 - 1)]
-
-
-class BadSetting(UserError):
-    """The message starts with the setting's name, so that a caller can put its path in front."""
 
 
 def _expectation(hint: Any) -> str:

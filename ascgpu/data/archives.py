@@ -17,8 +17,7 @@ from tqdm import tqdm
 from urllib3 import BaseHTTPResponse, Retry
 from urllib3.exceptions import HTTPError, InvalidHeader
 
-import ascgpu
-from ascgpu.core import files
+from ascgpu.core import __version__, files
 from ascgpu.core.errors import UserError
 from ascgpu.runtime.console import say
 
@@ -26,7 +25,7 @@ ZENODO = "https://zenodo.org/records"
 LICENCE = "Tampere University's, for non-commercial research only."
 
 # Zenodo has refused the default agent of `requests`. Byte ranges need the file uncompressed.
-_HEADERS = {"User-Agent": f"ascgpu/{ascgpu.__version__}", "Accept-Encoding": "identity"}
+_HEADERS = {"User-Agent": f"ascgpu/{__version__}", "Accept-Encoding": "identity"}
 _RETRIES = 6  # in a row, without any progress
 _BACKOFF_SECONDS = 1
 _TIMEOUT_SECONDS = 60

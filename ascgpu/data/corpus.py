@@ -1,19 +1,51 @@
-"""What every reader returns: labelled clips, with their groups and official folds."""
+"""Clips, the corpus of them that every reader returns, and the settings of every layout."""
 
 import math
+import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from ascgpu.audio.arrays import Origin, Samples
+from ascgpu.audio.formats import Source
 from ascgpu.core.errors import UserError, listing
-from ascgpu.data.settings import DataSettings
+from ascgpu.core.settings import FoldCount, Settings, Text, number, whole
 
+InputKind = Literal["audio", "logmel", "features"]
+UNKNOWN = "unknown"  # what `predict` calls a stretch that it gives to no class
+FLAG_LABELS = "(unknown)", "(silent)", "(unfamiliar)"
 MOST_CLIPS = 500_000
 MOST_CLASSES = 1000
 _UNSEEN = {0xA0: " ", 0x202F: " ", 0x200B: "", 0xFEFF: ""}  # no-break and zero-width spaces
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputSettings(Settings):
+    input: InputKind = "audio"  # the others are .npy files of (frames, values)
+    rate: Annotated[int, whole(2000, 768_000)] | None = None  # None: chosen from the files
+    frame_rate: Annotated[int, whole(1, 100_000)] = 50  # of .npy files
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        unused = "frame_rate" if self.input == "audio" else "rate"
+        if getattr(self, unused) != getattr(InputSettings, unused):
+            raise UserError(f"data.{unused} is ignored with data.input={self.input}. Leave it out.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings(InputSettings):
+    folds: FoldCount | None = None  # None: the data's own, or else 5
+    pattern: Text | None = None  # for file names, with (?P<group>...) or (?P<fold>...)
+    group_level: Annotated[int, whole(0, 64)] | None = None  # the folder depth of the group
+    test: Text | None = None  # a separate test set: a folder, a table, or `evaluation` for TUT's
+    clip_seconds: Annotated[float, number(0.1)] | None = None  # cut longer files into clips
+    background: Text | None = None  # with spans: the class of all that has no label
+    ignore: tuple[Text, ...] = (UNKNOWN, *FLAG_LABELS)  # spans with these labels are no class
+    report_audio: bool = True  # the report plays and draws the most confident mistakes
+    on_error: Literal["stop", "skip"] = "stop"
 
 
 @dataclass(frozen=True)
@@ -28,11 +60,13 @@ class Span:
     labelled: tuple[float, float] | None = None  # once it is cut to length: the time it stands for
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Clip:
+    """A recording, or its stretch from `start` to `end`. Clips of a recording may overlap."""
+
     path: Path
     name: str  # as users know it: the path within the data set
-    label: str
+    label: str = ""
     group: str | None = None  # its recording or location
     trains: tuple[str, ...] | None = None  # official folds that train on it; None: all but `tests`
     tests: tuple[str, ...] = ()  # official folds that score it
@@ -44,10 +78,21 @@ class Clip:
     samples: Samples | None = None  # in place of a file; `path` then only names it
     span: Span | None = None
     part: int = 0  # a file stays in one group, unless it is the only one and so has parts
+    length: float = 0.0  # of its recording, in seconds, once that has been opened
 
     @property
     def origin(self) -> Origin:
         return self.samples or self.path
+
+    @property
+    def seconds(self) -> float:
+        return (self.length if self.end is None else self.end) - self.start
+
+    @staticmethod
+    def of(origin: Origin, name: str, **facts: Any) -> "Clip":
+        if isinstance(origin, Samples):
+            return Clip(Path(name), name, samples=origin, **facts)
+        return Clip(origin, name, **facts)
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,7 +103,11 @@ class Corpus:
     grouped_by: tuple[str, ...] = ()  # where the groups came from, in words
     notes: tuple[str, ...] = ()  # what the user should know of how it was read
     settings: DataSettings = field(default_factory=DataSettings)
-    failures: dict[str, str] = field(default_factory=dict)  # spans that were skipped, by place
+    failures: dict[str, str] = field(
+        default_factory=dict
+    )  # of files by name, and of spans by place
+    remarks: dict[Path, str] = field(default_factory=dict)  # on files that are used all the same
+    source: Source = field(default_factory=Source)  # chosen when the files are opened
 
     def __len__(self) -> int:
         return len(self.clips)
@@ -74,6 +123,17 @@ class Corpus:
 
     def __repr__(self) -> str:
         return f"Corpus({len(self)} clips, {len(self.classes)} classes: {listing(self.classes)})"
+
+
+def require_corpus(data: object) -> None:
+    if not isinstance(data, Corpus):
+        raise UserError(f"data must come from ascgpu.read(...); got a {type(data).__name__}.")
+    if not all(clip.label for clip in data.clips):
+        raise UserError("These recordings have no labels: list them with ascgpu.read(...).")
+
+
+def absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 (links stay links)
 
 
 def clean(text: str) -> str:

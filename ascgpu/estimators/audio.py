@@ -18,10 +18,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 import ascgpu
 from ascgpu.core.errors import Silent, UserError, bad_files, listing
-from ascgpu.data.lists import collected, require_list, texts_of
+from ascgpu.data.readers.lists import collected, require_list, texts_of
 from ascgpu.estimators import inputs
-from ascgpu.library.training import as_system
 from ascgpu.systems.base import System
+from ascgpu.training import as_system
 
 
 def _recordings(X: Any) -> list[Any]:

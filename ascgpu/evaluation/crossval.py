@@ -8,17 +8,15 @@ import numpy as np
 import torch
 
 from ascgpu.core.errors import UserError
-from ascgpu.data.splits import Fold
-from ascgpu.evaluation.dataset import Dataset
+from ascgpu.core.frames import download
+from ascgpu.data.splits.folds import Fold
 from ascgpu.evaluation.metrics import mean_recall
 from ascgpu.runtime.console import log
 from ascgpu.runtime.session import current, stage
 from ascgpu.runtime.store import digest
-from ascgpu.systems.base import Details, Model, System, Task, plainness_of
-from ascgpu.systems.models.calibration import Calibration
-from ascgpu.systems.models.fitting import fit
-from ascgpu.systems.models.tiled import fit_tiled
-from ascgpu.systems.optimistic import OptimisticTask
+from ascgpu.systems.base import Details, Model, OptimisticTask, System, Task, fit
+from ascgpu.systems.calibration import Calibration
+from ascgpu.systems.tiled import fit_tiled
 
 _INNER_FOLDS = 3
 
@@ -29,12 +27,10 @@ class Outcome:
     scores: np.ndarray  # [test clips, classes]
     details: Details
     parts: dict[str, float]  # the accuracy of each branch, stage or view
-    plainness: list[float]  # of each test clip, if the model tells plain sounds
+    novelty: list[float]  # of each test clip, if the model tells it
 
 
-def train_fold(
-    system: System, task: Task, fold: Fold, tile: float | None, earlier: tuple[Details, ...] = ()
-) -> Model:
+def train_fold(system: System, task: Task, fold: Fold, earlier: tuple[Details, ...] = ()) -> Model:
     """The one place where a fold's clips reach a system.
 
     `earlier` is for the final model: what each fold found. That model sees no test clips.
@@ -47,7 +43,7 @@ def train_fold(
         torch.default_generator.manual_seed(task.seed)
         if task.device.type == "cuda":
             torch.cuda.default_generators[task.device.index].manual_seed(task.seed)
-        return fit_tiled(system, training, tile) if tile else fit(system, training)
+        return fit_tiled(system, training, fold.tile) if fold.tile else fit(system, training)
 
 
 @torch.no_grad()
@@ -55,8 +51,10 @@ def score(model: Model, task: Task, fold: Fold, classes: int) -> Outcome:
     """The model knows the first `classes` of the task's."""
     test = task.select(fold.test)
     with stage("scoring"):
-        on_device, parts = model.score_parts(test.clips)
-        scores = on_device.double().cpu().numpy()
+        assessment = model.assess(test.clips)
+        novelty = [] if assessment.novelty is None else [assessment.novelty.contiguous()]
+        choices = [part.scores.argmax(1) for part in assessment.parts.values()]
+        scores, *arrays = download([assessment.scores.double().contiguous(), *choices, *novelty])
     if scores.shape != (len(fold.test), classes) or not np.isfinite(scores).all():
         raise UserError(
             f"{type(model).__name__}.score must give finite [{len(fold.test)}, {classes}] scores; "
@@ -64,46 +62,40 @@ def score(model: Model, task: Task, fold: Fold, classes: int) -> Outcome:
         )
     known = test.labels < classes
     accuracies = {
-        name: mean_recall(
-            part.labels[test.labels[known]], part.scores.argmax(1).cpu().numpy()[known]
-        )
-        for name, part in parts.items()
+        name: mean_recall(part.labels[test.labels[known]], chosen[known])
+        for (name, part), chosen in zip(assessment.parts.items(), arrays, strict=False)
         if known.any()
     }
-    plainness = plainness_of(parts)
-    return Outcome(
-        fold, scores, model.details, accuracies, [] if plainness is None else plainness.tolist()
-    )
+    return Outcome(fold, scores, model.details, accuracies, arrays[-1].tolist() if novelty else [])
 
 
 @dataclass(frozen=True)
 class CrossValidation:
     system: System
-    dataset: Dataset
+    task: Task
     # With a key for the whole run, finished folds wait in the cache in case it is killed.
     run_key: str | None = None
     check_model: Callable[[Model], None] | None = None  # so that a fault shows after one fold
     _kept: list[str] = field(default_factory=list)
 
-    def _trained_and_scored(self, fold: Fold, tile: float | None) -> Outcome:
-        task = self.dataset.task
-        model = train_fold(self.system, task, fold, tile)
+    def _trained_and_scored(self, fold: Fold) -> Outcome:
+        model = train_fold(self.system, self.task, fold)
         if self.check_model:
             self.check_model(model)
-        return score(model, task, fold, len(task.classes))
+        return score(model, self.task, fold, len(self.task.classes))
 
-    def run(self, fold: Fold, tile: float | None) -> Outcome:
+    def run(self, fold: Fold) -> Outcome:
         store, key = current().store if self.run_key else None, digest(self.run_key, fold.name)
         self._kept.append(key)
         if kept := store and store.get("folds", key):
             outcome = Outcome(fold, kept["scores"], *json.loads(kept["rest"].tobytes()))
         else:
-            outcome = self._trained_and_scored(fold, tile)
+            outcome = self._trained_and_scored(fold)
             if store:
-                rest = json.dumps([outcome.details, outcome.parts, outcome.plainness]).encode()
+                rest = json.dumps([outcome.details, outcome.parts, outcome.novelty]).encode()
                 entry = {"scores": outcome.scores, "rest": np.frombuffer(rest, np.uint8)}
                 store.put("folds", key, entry)
-        accuracy = mean_recall(self.dataset.task.labels[fold.test], outcome.scores.argmax(1))
+        accuracy = mean_recall(self.task.labels[fold.test], outcome.scores.argmax(1))
         log.info(f"Fold {fold.name}: {accuracy:.1f}%" + " (from an unfinished run)" * bool(kept))
         return outcome
 
@@ -114,7 +106,7 @@ class CrossValidation:
         clips = np.array([clip for outcome in outcomes for clip in outcome.fold.test], int)
         scores = np.array([row for outcome in outcomes for row in outcome.scores])
         kept = ~np.isin(clips, [] if without is None else without)
-        return scores[kept], self.dataset.task.labels[clips[kept]]
+        return scores[kept], self.task.labels[clips[kept]]
 
     def calibrate(self, outcomes: list[Outcome], without: np.ndarray | None = None) -> Calibration:
         with stage("calibration"):
@@ -123,17 +115,16 @@ class CrossValidation:
     def calibration_for(self, outcome: Outcome, outcomes: list[Outcome]) -> Calibration:
         """From the other folds or, if there are none, from inner folds of the training clips."""
         if len(outcomes) == 1:
-            name, train = outcome.fold.name, outcome.fold.train
-            task = self.dataset.task.training_for(outcome.fold)
+            fold, task = outcome.fold, self.task.training_for(outcome.fold)
             outcomes = [
                 self.run(
                     Fold(
-                        f"{name}, calibration {inner.name}",
-                        train[inner.train],
-                        train[inner.test],
+                        f"{fold.name}, calibration {inner.name}",
+                        fold.train[inner.train],
+                        fold.train[inner.test],
                         task.groups[inner.train],
-                    ),
-                    self.dataset.tiles[name],
+                        fold.tile,
+                    )
                 )
                 for inner in task.inner_folds(_INNER_FOLDS)
             ]

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu.data import copies
 from ascgpu.data.corpus import Clip
-from ascgpu.data.grouping import nearest, possible_names
+from ascgpu.data.splits.duplicates import duplicates_among, spectral_slopes
+from ascgpu.data.splits.grouping import nearest, possible_names
 from ascgpu.runtime.store import digest
 
 _MOST_FINGERPRINTS, _MOST_PROBES = 50_000, 2000
@@ -41,7 +41,7 @@ class TrainingSet:
         known = self.fingerprints.cpu().numpy()
         places = {key: place for place, key in enumerate(self.recordings)}
         is_stated = np.array([bool(c.group) and _name_key(c.group or "") in places for c in clips])
-        shared = is_stated | copies.copies_between(fingerprints, known)
+        shared = is_stated | duplicates_among(fingerprints, known)
         if self.owners is None or not places:
             return shared
         claims = [
@@ -51,9 +51,9 @@ class TrainingSet:
         if len(named := np.flatnonzero([*map(bool, claims)])):
             # Recorders on one schedule give equal names, so the sound must bear a name out.
             probes = named[:: -(-len(named) // _MOST_PROBES)]
-            slopes = copies.spectral_slopes(known)
+            slopes = spectral_slopes(known)
             centre = slopes.mean(0)
-            rows = nearest(copies.spectral_slopes(fingerprints[probes]) - centre, slopes - centre)
+            rows = nearest(spectral_slopes(fingerprints[probes]) - centre, slopes - centre)
             owners = self.owners.cpu().numpy()[rows].tolist()
             hits = [owner in claims[probe] for owner, probe in zip(owners, probes, strict=True)]
             shared[named] |= np.mean(hits) >= _AGREEMENT

@@ -1,132 +1,170 @@
-"""From a corpus to its clips' inputs: the survey, the suited system, and the features."""
+"""From a corpus to a task: its files opened and cut, their features, their groups and folds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from ascgpu.core.errors import UserError, bad_files, listing
+from ascgpu.audio.formats import Source
+from ascgpu.core.errors import Silent, UserError, bad_files, listing
 from ascgpu.data.corpus import Clip, Corpus, classes_of
-from ascgpu.data.settings import DataSettings
-from ascgpu.data.spans import SKIP_ADVICE
-from ascgpu.data.survey import Survey, all_stereo, survey
-from ascgpu.evaluation.requests import Requests
+from ascgpu.data.cutting import cut, in_stretches
+from ascgpu.data.headers import all_stereo, opened
+from ascgpu.data.spans.checks import SKIP_ADVICE
+from ascgpu.data.splits import groups
+from ascgpu.data.splits.groups import Split
+from ascgpu.evaluation.overlap import TrainingSet
 from ascgpu.features.base import Input
-from ascgpu.features.extraction import features_of, require_computable
-from ascgpu.features.loading import load
-from ascgpu.features.views import Fingerprint
+from ascgpu.features.fingerprint import Fingerprint
+from ascgpu.features.tiles import Tiles
+from ascgpu.pipeline.clips import Clips
+from ascgpu.pipeline.extraction import features_of, require_computable
+from ascgpu.pipeline.loading import load
 from ascgpu.runtime import devices
 from ascgpu.runtime.console import log
 from ascgpu.runtime.session import current, stage
-from ascgpu.systems.base import Clips, DataFacts, System
-from ascgpu.systems.models.familiarity import BAND_PROFILE
+from ascgpu.systems.base import DataFacts, System, Task
+from ascgpu.systems.open_set import BAND_PROFILE
+from ascgpu.systems.tiled import tile_seconds
 
 FINGERPRINT = Fingerprint(BAND_PROFILE.of)
+OPTIMISTIC = "optimistic: tuned on the test folds"
+SYNTHETIC = "synthetic data"
+ONE_RECORDING = "one recording: folds are stretches of its time"
 
 
-@dataclass(frozen=True)
-class Prepared:
-    """The clips that could be read, in their order, and why the others could not."""
-
-    corpus: Corpus
-    survey: Survey
-    clips: list[Clip]  # with files cut, if that was asked
-    values: Clips
-    failures: dict[str, str]
-    notes: list[str]
-
-    @property
-    def fingerprints(self) -> np.ndarray:
-        """[clips, values]"""
-        return self.values[FINGERPRINT].gather().cpu().numpy()
-
-    def with_inputs(self, inputs: Sequence[Input]) -> "Prepared":
-        """The same clips with further inputs, for which their files are read again."""
-        more = read_inputs(self.corpus, self.survey, inputs).values
-        places = {name: place for place, name in enumerate(more.names.tolist())}
-        rows = np.array([places.get(name, -1) for name in self.values.names.tolist()])
-        if rows.min() < 0 or (more.contents[rows] != self.values.contents).any():
-            raise UserError("Some recordings changed during the run. Start it again.")
-        inputs_by_key = more.select(rows).inputs | self.values.inputs
-        return replace(self, values=replace(self.values, inputs=inputs_by_key))
+def fingerprints_of(clips: Clips) -> np.ndarray:
+    """[clips, values]"""
+    return clips[FINGERPRINT].gather().cpu().numpy()
 
 
-def _span_notes(clips: list[Clip], seconds: float, settings: DataSettings) -> list[str]:
-    notes = [
-        f"Spans were cut, or widened with the sound around them, to clips of {seconds:g} s. "
-        "data.clip_seconds sets another length."
-    ]
-    if not settings.background:
-        notes.append(
-            "Unlabelled stretches were not used. If you labelled every sound of interest, add "
-            "data.background=background: the model then learns what is none of your classes."
-        )
-    elif not any(clip.label == settings.background for clip in clips):
-        notes.append(f"No unlabelled stretch holds {seconds:g} s of sound, so none is background.")
-    return notes
-
-
-def read_inputs(corpus: Corpus, surveyed: Survey, inputs: Sequence[Input]) -> Prepared:
-    planned = Requests.of(surveyed, corpus.settings)
-    with stage("features"):
-        loaded = load(planned.requests, planned.seconds, inputs, surveyed.source)
-    failures = corpus.failures | surveyed.failures | planned.failures(loaded.pieces, loaded.usable)
-    clips = [*map(planned.clip_of, loaded.usable)]
-    keys = [piece.key.hex() for piece in loaded.usable]
-    values = Clips(loaded.inputs, np.array([clip.name for clip in clips]), np.array(keys))
-    if failures and planned.span_seconds:  # a span that passes its file's end goes as a whole
-        kept = np.flatnonzero([not (clip.span and clip.span.place in failures) for clip in clips])
-        clips, values = [clips[index] for index in kept], values.select(kept)
-    if failures and (corpus.settings.on_error == "stop" or not clips):
-        message = bad_files(failures)
-        if planned.span_seconds:
-            message = message.replace("file(s)", "file(s) or span(s)", 1)
-        raise UserError(f"{message}\n{SKIP_ADVICE}")
-    notes = [*corpus.notes, *surveyed.notes]
-    names = [listed[0].name for listed in planned.listed]
-    if remarks := [f"{names[p.request]} {p.remark}" for p in loaded.pieces if p.remark]:
-        notes.append(
-            "Some headers disagree with their files. The audio that is there was used: "
-            f"{listing(remarks, 50)}."
-        )
-    if planned.span_seconds:
-        notes += _span_notes(clips, planned.span_seconds, corpus.settings)
-    if failures:
-        skipped = "file(s) or span(s)" if planned.span_seconds else "file(s)"
-        notes.append(f"{len(failures)} {skipped} were skipped; the results list them.")
-    return Prepared(corpus, surveyed, clips, values, failures, notes)
-
-
-def _planned(files: list[Clip], corpus: Corpus, system: System) -> tuple[Survey, System]:
-    """What the files' headers tell, and the system as suited to them."""
+def planned(corpus: Corpus, source: Source | None = None) -> Corpus:
+    """Opened and cut. `source` is a trained model's."""
     with stage("reading"):
-        classes, surveyed = classes_of(files), survey(files, corpus.settings)
-        count = Requests.of(surveyed, corpus.settings).clip_count
-        has_channels = any(feature.channel != "mono" for feature in features_of(system.inputs))
-        training = (clip for clip in surveyed.clips if not clip.held_out)
-        stereo = has_channels and all_stereo(training, surveyed.source)
-    source = surveyed.source
-    suited = system.suited_to(
-        DataFacts(source.input, stereo, classes, count, source.rate, source.width)
+        return cut(opened(corpus, current().store, source))
+
+
+def _failures(clips: Clips) -> dict[str, str]:
+    """By file, or by the line that states a span. A span may be silent in parts."""
+    sounding = {clip.span.place for clip in clips.items if clip.span}
+    failures = {}
+    for clip, cause in clips.failures.values():
+        if not clip.span:
+            failures[clip.name] = str(cause)
+        elif not isinstance(cause, Silent) or not (
+            clip.span.is_unlabelled or clip.span.place in sounding
+        ):
+            failures[clip.span.place] = str(cause)
+    return failures
+
+
+def with_features(corpus: Corpus, inputs: Sequence[Input]) -> tuple[Corpus, Clips]:
+    """The usable clips of a planned corpus. Bad ones are all reported together, or skipped."""
+    with stage("features"):
+        clips = load(corpus.clips, [*inputs, FINGERPRINT], corpus.source)
+    failures, notes = corpus.failures | _failures(clips), list(corpus.notes)
+    if failures:
+        is_kept = [not (clip.span and clip.span.place in failures) for clip in clips.items]
+        clips = clips.select(np.flatnonzero(is_kept))  # a span goes as a whole
+        things = "file(s) or span(s)" if any(c.span for c in corpus.clips) else "file(s)"
+        if corpus.settings.on_error == "stop" or not len(clips):
+            raise UserError(f"{bad_files(failures, things)}\n{SKIP_ADVICE}")
+        notes.append(f"{len(failures)} {things} were skipped; the results list them.")
+    if remarks := corpus.remarks | clips.remarks:
+        names = {clip.path: clip.name.partition("#t=")[0] for clip in corpus.clips}
+        named = sorted(f"{names.get(path, path)} {remark}" for path, remark in remarks.items())
+        notes.append(
+            f"Some files are not whole. The audio that is there was used: {listing(named, 50)}."
+        )
+    return replace(corpus, clips=[*clips.items], failures=failures, notes=tuple(notes)), clips
+
+
+def _suited(corpus: Corpus, system: System) -> tuple[Corpus, System]:
+    """The planned corpus, and the system as suited to what its headers tell."""
+    classes, corpus = classes_of(corpus.clips), planned(corpus)
+    has_channels = any(feature.channel != "mono" for feature in features_of(system.inputs))
+    training, source = (clip for clip in corpus.clips if not clip.held_out), corpus.source
+    with stage("reading"):
+        stereo = has_channels and all_stereo(training, source)
+    system = system.suited_to(
+        DataFacts(source.input, stereo, classes, len(corpus), source.rate, source.width)
     )
-    require_computable(suited.inputs, surveyed.source.input)
-    if source.input == "audio" and suited.lowest_rate:  # the survey has checked the training files
-        lowest = min(suited.lowest_rate, source.lowest_rate or source.rate)
-        surveyed = replace(surveyed, source=replace(source, lowest_rate=lowest))
-    return surveyed, suited
+    require_computable(system.inputs, source.input)
+    if source.input == "audio" and system.lowest_rate:  # the training files have been checked
+        lowest = min(system.lowest_rate, source.lowest_rate or source.rate)
+        corpus = replace(corpus, source=replace(source, lowest_rate=lowest))
+    return corpus, system
 
 
-def prepare(corpus: Corpus, system: System) -> tuple[Prepared, System]:
-    """Bad files are all reported together, or skipped if the corpus's settings say so."""
-    surveyed, suited = _planned(corpus.clips, corpus, system)
-    paths = {clip.path for clip in surveyed.clips}
+def prepare(listed: Corpus, asked: System) -> tuple[Corpus, Clips, System]:
+    """The usable clips, their features, and the system as suited to them."""
+    corpus, system = _suited(listed, asked)
+    paths = {clip.path for clip in corpus.clips}
     log.info(f"{len(paths)} files, on {devices.name_of(current().device)}")
-    prepared = read_inputs(corpus, surveyed, [*suited.inputs, BAND_PROFILE, FINGERPRINT])
-    good = {clip.path for clip in prepared.clips}
+    usable, clips = with_features(corpus, [*system.inputs, BAND_PROFILE])
+    good = {clip.path for clip in usable.clips}
     if len(good) < len(paths):  # a skipped file must not have set the rate or the channels
-        again, resuited = _planned([c for c in surveyed.clips if c.path in good], corpus, system)
-        if (again.source, resuited) != (surveyed.source, suited):
-            again = replace(again, failures=prepared.failures)
-            inputs = [*resuited.inputs, BAND_PROFILE, FINGERPRINT]
-            return read_inputs(corpus, again, inputs), resuited
-    return prepared, suited
+        kept = [clip for clip in listed.clips if clip.path in good]
+        again, resuited = _suited(replace(listed, clips=kept, failures=usable.failures), asked)
+        if (again.source, resuited) != (corpus.source, system):
+            return *with_features(again, [*resuited.inputs, BAND_PROFILE]), resuited
+    return usable, clips, system
+
+
+def labelled(clips: Clips, classes: tuple[str, ...], split: Split, seed: int) -> Task:
+    places = {name: label for label, name in enumerate(classes)}
+    labels = np.array([places[clip.label] for clip in clips.items])
+    return Task(clips, labels, split.groups, classes, seed, current().device)
+
+
+def _split_of_training(corpus: Corpus, clips: list[Clip], prints: np.ndarray, seed: int) -> Split:
+    folds = corpus.settings.folds
+    if not all(c.span and c.path == clips[0].path and (folds or not c.tests) for c in clips):
+        return groups.split_for_training(clips, corpus.grouped_by, prints, folds, seed)
+    clips = in_stretches(clips, folds or groups.DEFAULT_FOLDS)
+    split = groups.split_for_training(clips, ("stretches of time",), prints, folds, seed)
+    note = (
+        "There is only one recording, so the folds are separate stretches of its time. They share "
+        "a place and a microphone: expect lower accuracy on other recordings."
+    )
+    return replace(split, notes=[note, *split.notes], caveats=[*split.caveats, ONE_RECORDING])
+
+
+def _with_tiles(corpus: Corpus, task: Task, split: Split, system: System) -> tuple[Task, Split]:
+    """If a fold's classes differ in length: with its tiles, for which the files are read again."""
+    *folds, final = (
+        replace(fold, tile=tile_seconds(task.select(fold.train)))
+        for fold in (*split.folds, split.final)
+    )
+    if not (lengths := sorted({fold.tile for fold in (*folds, final) if fold.tile})):
+        return task, split
+    inputs = [Tiles(wanted, seconds) for seconds in lengths for wanted in system.inputs]
+    with stage("features"):
+        tiles = load(corpus.clips, inputs, corpus.source)
+    if tiles.failures or (tiles.contents != task.clips.contents).any():
+        raise UserError("Some recordings changed during the run. Start it again.")
+    note = (
+        "The classes differ in the length of their clips. So that length cannot stand in for "
+        f"the label, clips are cut into tiles of {' or '.join(f'{s:.2g}' for s in lengths)} s, "
+        "and a clip scores the mean of its tiles."
+    )
+    return (
+        replace(task, clips=replace(task.clips, inputs=tiles.inputs | task.clips.inputs)),
+        replace(split, folds=folds, final=final, notes=[*split.notes, note]),
+    )
+
+
+def task_and_split(corpus: Corpus, clips: Clips, system: System, seed: int) -> tuple[Task, Split]:
+    """Of the training clips, which those of a separate test set follow."""
+    classes, size = classes_of(corpus.clips), sum(not clip.held_out for clip in corpus.clips)
+    with stage("grouping"):
+        prints = fingerprints_of(clips)
+        split = _split_of_training(corpus, corpus.clips[:size], prints[:size], seed)
+        if tested := corpus.clips[size:]:
+            shared = TrainingSet.of(prints[:size], split.recordings).shares(tested, prints[size:])
+            split = groups.with_test_set(
+                split, groups.split_for_testing(tested, (), prints[size:], shared)
+            )
+    caveats = [*split.caveats, *[OPTIMISTIC] * system.is_optimistic]
+    split = replace(split, caveats=caveats + [SYNTHETIC] * corpus.is_synthetic)
+    return _with_tiles(corpus, labelled(clips, classes, split, seed), split, system)

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from ascgpu.data.corpus import Clip
-from ascgpu.data.listening import sound_at
-from ascgpu.data.spans import labelled_times
-from ascgpu.data.table import PADDING
-from ascgpu.report.media import Example
+from ascgpu.data.readers.table import PADDING
+from ascgpu.data.spans.checks import labelled_times
+from ascgpu.report.media import Example, sound_at
 
 _HEARD = 9
 _SUSPECT = 0.7  # the probability of another class from which a label is likely wrong
@@ -80,8 +79,10 @@ class Review:
         doubts = [v for _, v in self.rows[:suspects] if v] + [None] * (len(clips) - suspects)
         columns["suggested"] = [v.predicted if v else "" for v in doubts]
         columns["probability"] = [v.probability if v else "" for v in doubts]
-        if all(clip.group for clip in clips) and len({clip.path for clip in clips}) > 1:
+        if all(clip.group for clip in clips):
             columns["group"] = [clip.group for clip in clips]
         if all(len(clip.tests) == 1 for clip in clips):
             columns["fold"] = [clip.tests[0] for clip in clips]
+        for tag in sorted({tag for clip in clips for tag in clip.tags}):
+            columns.setdefault(tag, [clip.tags.get(tag, "") for clip in clips])
         return [[*columns], *map(list, zip(*columns.values(), strict=True))]

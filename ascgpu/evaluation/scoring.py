@@ -7,29 +7,30 @@ from typing import Any
 
 import numpy as np
 
-import ascgpu
+from ascgpu.core import __version__
+from ascgpu.data.corpus import Corpus
+from ascgpu.data.splits.groups import Split
 from ascgpu.evaluation.crossval import Outcome
-from ascgpu.evaluation.dataset import Dataset
 from ascgpu.evaluation.metrics import Trials, log_loss, mean_recall, summary
-from ascgpu.evaluation.preparation import Prepared
 from ascgpu.evaluation.results import Results, ScoredClip
 from ascgpu.evaluation.review import Review
 from ascgpu.report.record import FoldScore, Intervals, Scores, Unshared
 from ascgpu.runtime import devices
 from ascgpu.runtime.session import current
-from ascgpu.systems.models.calibration import Calibration
+from ascgpu.systems.base import Task
+from ascgpu.systems.calibration import Calibration
 
 _WORST = 20
 
 
 def _by_tag(
-    dataset: Dataset, outcomes: list[Outcome], predicted: np.ndarray, probabilities: np.ndarray
+    task: Task, outcomes: list[Outcome], predicted: np.ndarray, probabilities: np.ndarray
 ) -> dict[str, Any]:
-    """Results by device and by city, where clips have such tags."""
+    """Results by each of the clips' tags, such as their device."""
     scored = np.concatenate([outcome.fold.test for outcome in outcomes])
-    truth, tables = dataset.task.labels[scored], {}
-    for tag in sorted({tag for index in scored for tag in dataset.clips[index].tags}):
-        values = np.array([clip.tags.get(tag, "") for clip in dataset.clips])
+    truth, tables = task.labels[scored], {}
+    for tag in sorted({tag for index in scored for tag in task.clips.items[index].tags}):
+        values = np.array([clip.tags.get(tag, "") for clip in task.clips.items])
         seen = np.concatenate(
             [np.isin(values[o.fold.test], values[o.fold.train]) for o in outcomes]
         )
@@ -68,9 +69,8 @@ def _unshared(shared: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> U
 
 
 def scores_of(
-    dataset: Dataset, outcomes: list[Outcome], calibrations: list[Calibration]
+    task: Task, split: Split, outcomes: list[Outcome], calibrations: list[Calibration]
 ) -> tuple[Scores, list[ScoredClip]]:
-    task, split = dataset.task, dataset.split
     scored = np.concatenate([outcome.fold.test for outcome in outcomes])
     folds = np.repeat(np.arange(len(outcomes)), [len(outcome.fold.test) for outcome in outcomes])
     truth = task.labels[scored]
@@ -79,8 +79,8 @@ def scores_of(
     probabilities = np.pad(known, ((0, 0), (0, len(task.classes) - known.shape[1])))
     predictions = [
         ScoredClip(
-            path=dataset.clips[index].name,
-            label=dataset.clips[index].label,
+            path=task.clips.items[index].name,
+            label=task.clips.items[index].label,
             predicted=task.classes[guess],
             probability=round(float(row[guess]), 4),
             fold=outcomes[fold].fold.name,
@@ -99,7 +99,7 @@ def scores_of(
     scores = Scores(
         **figures,
         parts=_parts(outcomes),
-        by=_by_tag(dataset, outcomes, predicted, probabilities),
+        by=_by_tag(task, outcomes, predicted, probabilities),
         worst_mistakes=[
             {name: getattr(clip, name) for name in ("path", "label", "predicted", "probability")}
             for clip in mistakes[:_WORST]
@@ -123,19 +123,20 @@ def scores_of(
 @cache
 def versions() -> dict[str, str]:
     libraries = {name: version(name) for name in ("torch", "torchaudio", "numpy", "soundfile")}
-    return {"ascgpu": ascgpu.__version__, "python": platform.python_version(), **libraries}
+    return {"ascgpu": __version__, "python": platform.python_version(), **libraries}
 
 
 def results_of(
-    prepared: Prepared,
-    dataset: Dataset,
+    corpus: Corpus,
+    task: Task,
+    split: Split,
     scores: Scores,
     predictions: list[ScoredClip],
     config: dict[str, Any],
 ) -> Results:
-    session, settings = current(), prepared.corpus.settings
+    session, settings = current(), corpus.settings
     review = Review.of(
-        [clip for clip in dataset.clips if not clip.held_out],
+        [clip for clip in task.clips.items if not clip.held_out],
         {clip.path: clip for clip in predictions[: scores.clips]},
         settings.report_audio and settings.input == "audio",
     )
@@ -143,12 +144,12 @@ def results_of(
         **vars(scores),
         predictions=predictions,
         review=review,
-        caveats=dataset.caveats,
-        notes=dataset.notes,
-        classes=list(dataset.task.classes),
-        split=dataset.split.summary,
-        source=vars(prepared.survey.source),
-        skipped=dict(sorted(prepared.failures.items())),
+        caveats=split.caveats,
+        notes=[*corpus.notes, *split.notes],
+        classes=list(task.classes),
+        split=split.summary,
+        source=vars(corpus.source),
+        skipped=dict(sorted(corpus.failures.items())),
         seconds={stage: round(seconds, 3) for stage, seconds in session.seconds.items()},
         config=config,
         versions=versions(),

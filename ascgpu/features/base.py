@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from torch import Tensor
 
 from ascgpu.audio.arrays import refuse_raw_bytes
 from ascgpu.core.errors import UserError
+from ascgpu.core.frames import Frames
 from ascgpu.core.settings import INSTANCE, Settings, Share, described, number, whole
-from ascgpu.features import transforms
+from ascgpu.features.spectrum import (
+    Framing,
+    Spectra,
+    as_samples,
+    of_equal_lengths,
+    of_one_clip,
+    project,
+)
 from ascgpu.runtime.modes import in_default_modes
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from ascgpu.core.frames import Frames
-    from ascgpu.features.transforms.spectrum import Spectra
-
-EPSILON = 2.0**-52  # MATLAB's eps, which the papers' programs add
 
 Channel = Literal["mono", "left", "right", "mid", "side"]
 Window = Annotated[float, number(0.004, 1)]  # seconds
@@ -28,6 +30,10 @@ Bands = Annotated[int, whole(1, 512)]
 @dataclass(frozen=True)
 class Input(Settings):
     """Something that is computed for each clip, as a few or many rows, and cached."""
+
+    # Part of its cache key: raise it when its values change. A test holds it to stored values.
+    version: ClassVar[int] = 1
+    keeps_silence: ClassVar[bool] = False  # whereas digital silence is cut from all other inputs
 
     @property
     def for_training_only(self) -> bool:
@@ -66,7 +72,7 @@ class Feature(Input):
         """[..., L] float32 samples give [..., frames, values]."""
         if type(self).compute_batch is Feature.compute_batch:
             raise NotImplementedError(f"{type(self).__name__} must define compute")
-        return transforms.spectrum.of_equal_lengths(self.compute_batch, samples, rate)
+        return of_equal_lengths(self.compute_batch, samples, rate)
 
     def compute_batch(self, signals: Frames, rate: int) -> Frames:
         """Sequences of samples [L, 1], end to end, give sequences of frames."""
@@ -77,7 +83,7 @@ class Feature(Input):
         """[frames, bands] gives [frames, values]. Only features that can start there define it."""
         if self.needs_audio:
             raise NotImplementedError(f"{type(self).__name__} needs audio")
-        return transforms.views.of_one_clip(self.from_logmel_batch, logmel)
+        return of_one_clip(self.from_logmel_batch, logmel)
 
     def from_logmel_batch(self, logmels: Frames) -> Frames:
         return type(logmels).of([self.from_logmel(logmel) for logmel in logmels])
@@ -94,24 +100,13 @@ class Feature(Input):
     def __call__(self, samples: Any, rate: int) -> Tensor:
         """The frames of one signal [L], or of a batch [..., L], on the samples' device."""
         refuse_raw_bytes(samples)
-        signals = transforms.spectrum.as_samples(samples)
+        signals = as_samples(samples)
         if not signals.ndim or not signals.numel():
             raise UserError(f"Expected samples as [..., length], got {[*signals.shape]}.")
         return self.compute(signals, int(rate))
 
 
 AnyFeature = Annotated[Feature, INSTANCE, described("a feature, such as mfcc")]
-
-
-@dataclass(frozen=True)
-class Framing:
-    """Window and hop are in seconds. Centred frames are those of `torch.stft`."""
-
-    window: float
-    hop: float
-    taper: Literal["hamming", "periodic_hamming", "matlab_hann"] = "hamming"
-    centred: bool = False
-    preemphasis: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +130,7 @@ class BandFeature(Feature):
         return bands
 
     def compute_batch(self, signals: Frames, rate: int) -> Frames:
-        (bands,) = transforms.spectrum.project(signals, rate, self.framing, [self.to_bands])
+        (bands,) = project(signals, rate, self.framing, [self.to_bands])
         return self.from_bands(bands)
 
 
@@ -151,41 +146,3 @@ class EmphasisedBands(BandFeature):
     @property
     def framing(self) -> Framing:
         return Framing(self.window, self.hop, preemphasis=self.preemphasis)
-
-
-def default_feature() -> Feature:
-    from ascgpu.features.mfcc import Mfcc
-
-    return Mfcc()
-
-
-@dataclass(frozen=True)
-class Summary(Input):
-    """A few rows that describe a clip's frames. Only these are kept, not the frames.
-
-    Define `summarise`, or `summarise_batch` for speed.
-    """
-
-    of: AnyFeature = field(default_factory=default_feature)
-
-    @property
-    def feature(self) -> Feature:
-        return self.of
-
-    @in_default_modes
-    def summarise(self, frames: Tensor) -> Tensor:
-        """[frames, V] gives [rows, values]."""
-        if type(self).summarise_batch is Summary.summarise_batch:
-            raise NotImplementedError(f"{type(self).__name__} must define summarise")
-        return transforms.views.of_one_clip(self.summarise_batch, frames)
-
-    def summarise_batch(self, clips: Frames) -> Frames:
-        return type(clips).of([self.summarise(frames) for frames in clips])
-
-
-@dataclass(frozen=True)
-class Pooled(Summary):
-    """One row: each value's mean, then each value's deviation."""
-
-    def summarise_batch(self, clips: Frames) -> Frames:
-        return transforms.views.one_row_each(transforms.views.pooled, clips)

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from ascgpu.core.settings import Count, Positive
-from ascgpu.features import transforms
-from ascgpu.features.base import EPSILON, BandFeature, Bands, Framing, Hop, Window
+from ascgpu.features.base import BandFeature, Bands, Hop, Window
+from ascgpu.features.filters import dct, with_deltas
+from ascgpu.features.spectrum import EPSILON, Framing
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from ascgpu.core.frames import Frames
-    from ascgpu.features.transforms.spectrum import Spectra
+    from ascgpu.features.spectrum import Spectra
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +29,8 @@ class _Cepstra(BandFeature):
     delta_gain: ClassVar[float] = 1
 
     def from_bands(self, bands: Frames) -> Frames:
-        cepstra = transforms.filters.dct(bands.values, self.coefficients, self.first_gain)
-        return transforms.filters.with_deltas(bands.with_values(cepstra), 2, 4, self.delta_gain)
+        cepstra = dct(bands.values, self.coefficients, self.first_gain)
+        return with_deltas(bands.with_values(cepstra), 2, 4, self.delta_gain)
 
     def from_logmel_batch(self, logmels: Frames) -> Frames:
         return self.from_bands(logmels)

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ascgpu.core.settings import Positive
-from ascgpu.features import transforms
 from ascgpu.features.base import Bands, EmphasisedBands
+from ascgpu.features.filters import block_dct, with_deltas
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from ascgpu.core.frames import Frames
-    from ascgpu.features.transforms.spectrum import Spectra
+    from ascgpu.features.spectrum import Spectra
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,5 +27,5 @@ class Nobtc(EmphasisedBands):
         return (energies + self.floor).log_().div_(math.log(10))
 
     def from_bands(self, bands: Frames) -> Frames:
-        cepstra = transforms.filters.block_dct(bands.values, self.blocks)
-        return transforms.filters.with_deltas(bands.with_values(cepstra), 1, 1)
+        cepstra = block_dct(bands.values, self.blocks)
+        return with_deltas(bands.with_values(cepstra), 1, 1)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from ascgpu.features import transforms
 from ascgpu.features.base import EmphasisedBands
+from ascgpu.features.filters import centroids
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from ascgpu.features.transforms.spectrum import Spectra
+    from ascgpu.features.spectrum import Spectra
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,4 +20,4 @@ class Scfc(EmphasisedBands):
 
     def to_bands(self, spectra: Spectra) -> Tensor:
         weights = spectra.values(squared=self.weighting == "energy")
-        return transforms.filters.centroids(weights, self.bands, spectra.rate)
+        return centroids(weights, self.bands, spectra.rate)

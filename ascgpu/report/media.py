@@ -10,6 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ascgpu.audio.arrays import Origin, open_origin
+from ascgpu.audio.cursor import Cursor
+from ascgpu.audio.formats import Source, to_floats
+from ascgpu.core.errors import BadFile
+
 LONGEST = 10.0  # seconds
 MOST_BYTES = 12_000_000  # of sounds on a page, which then stays under 20 MB
 _ENCODERS = 3  # threads
@@ -109,3 +114,22 @@ def clock(seconds: float) -> str:
     minutes, tenths = divmod(round(10 * seconds), 600)
     start = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else str(minutes)
     return f"{start}:{tenths / 10:04.1f}"
+
+
+def sound_at(origin: Origin, start: float, end: float | None, margin: float = 0.0) -> Sound | None:
+    """The start of this stretch, marked if there is a `margin` around it. None if unreadable."""
+    first = max(0.0, start - margin)
+    last = first + LONGEST if end is None else min(end + margin, first + LONGEST)
+    try:
+        with open_origin(origin, Source(), header_only=True) as recording:
+            rate = recording.format.rate
+            if not len(raw := Cursor(recording).read(first, last)):
+                return None
+            channels = np.nan_to_num(to_floats(raw, recording.format), posinf=0, neginf=0)
+    except BadFile:
+        return None
+    # The loudest channel, as a mean of channels may cancel.
+    samples, seconds = channels[:, np.abs(channels).mean(0).argmax()], len(channels) / rate
+    if not margin or end is None:
+        return sound_of(samples, rate)
+    return sound_of(samples, rate, ((start - first) / seconds, min(1, (end - first) / seconds)))

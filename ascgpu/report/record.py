@@ -61,7 +61,7 @@ class Scores:
     calibration_error: float
     clips: int
     parts: dict[str, dict[str, float]]
-    by: dict[str, dict[str, dict[str, Any]]]  # by device and by city, where clips have those
+    by: dict[str, dict[str, dict[str, Any]]]  # by tag, such as the device, and by its values
     worst_mistakes: list[dict[str, Any]]
     folds: list[FoldScore]
     unshared: Unshared | None = None

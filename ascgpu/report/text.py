@@ -80,7 +80,7 @@ def class_table(record: Record) -> Table:
 
 
 def other_tables(record: Record) -> list[Table]:
-    """By branch, stage or view, and by device or city, where a run has those."""
+    """By branch, stage or view, and by tag, where a run has those."""
     tables: list[Table] = []
     if record.parts:
         weights = {name: f"{weight:.2f}" for name, weight in mean_weights(record).items()}

@@ -104,31 +104,39 @@ def fits(size: int, device: torch.device) -> bool:
     return size * LARGE_ARRAYS <= limit(device)
 
 
-def allocate(shape: tuple[int, ...], device: torch.device, share: float = 1) -> Tensor:
-    """An empty float32 array, as near to `device` as the budget allows.
+def allocate(
+    shape: tuple[int, ...],
+    device: torch.device,
+    share: float = 1,
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    """An empty array, as near to `device` as the budget allows.
 
     If it is a `share` of several that are held together, the budget must allow all of them.
     """
-    size = 4 * math.prod(shape)
+    size = dtype.itemsize * math.prod(shape)
     together = int(size / share)
     if size <= _SMALL or (device.type != "cpu" and fits(together, device)):
-        return torch.empty(shape, dtype=torch.float32, device=device)
+        return torch.empty(shape, dtype=dtype, device=device)
     if fits(together, torch.device("cpu")):
-        count, blocks = math.prod(shape), _blocks.get(None)
+        count, blocks = -(-size // 4), _blocks.get(None)
         array = blocks.lend(count) if blocks and count >= _RECYCLED else np.empty(count, np.float32)
-        return torch.from_numpy(array).view(shape)  # NumPy asks for huge pages
+        return (
+            torch.from_numpy(array).view(torch.uint8)[:size].view(dtype).view(shape)
+        )  # huge pages
     folder = _budget.get().spill_dir or Path(tempfile.gettempdir())
     require_space(folder, size)
     with tempfile.TemporaryFile(dir=folder) as file:
         if hasattr(os, "posix_fallocate"):  # else a disk that fills later kills the process
             os.posix_fallocate(file.fileno(), 0, size)
-        return torch.from_numpy(np.memmap(file, np.float32, "w+", shape=shape))
+        return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(dtype).view(shape)
 
 
 def take(values: Tensor, rows: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """A copy of these rows of [N, D], within the budget."""
     taken = allocate((len(rows), values.shape[1]), device)
-    index = torch.as_tensor(rows, device=values.device)
+    index = rows if isinstance(rows, Tensor) else torch.from_numpy(rows)
+    index = index.to(values.device, non_blocking=not values.is_cpu)
     if taken.device == values.device:
         return torch.index_select(values, 0, index, out=taken)
     step = 1 << 18  # rows that are held twice on their way between devices

@@ -3,16 +3,16 @@
 A program may have changed the default dtype or device, lowered the precision of products, or be
 within autocast or inference mode. None of that may change a result. `no_grad` is left alone: what
 needs gradients turns them on.
-
-Torch is imported late, because the features' settings use the decorator and load without it.
 """
 
 import inspect
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, TypeVar, cast
+
+import torch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,8 +24,6 @@ class _Precision:
         self._lock, self._calls, self._undo = threading.Lock(), 0, ExitStack()
 
     def _set(self) -> None:
-        import torch
-
         self._undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
         backends: Any = torch.backends
@@ -55,11 +53,17 @@ class _Precision:
 _precision = _Precision()
 
 
+@cache
+def _free_a_large_block() -> None:
+    """glibc hands freed blocks back to the system, and faults them in again, until it has seen a
+    larger one freed. Freeing one first halves the time of every loop over batches."""
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+
+
 @contextmanager
 def default_modes() -> Iterator[None]:
     """Full float32, new tensors on the CPU, and neither autocast nor inference mode."""
-    import torch
-
+    _free_a_large_block()
     with _precision, ExitStack() as stack:
         if torch.is_inference_mode_enabled():  # its tensors could not be cached for later calls
             stack.enter_context(torch.inference_mode(False))

@@ -15,6 +15,7 @@ DeviceName = Annotated[
 class Runtime(Settings):
     device: DeviceName = "auto"
     cache_dir: Text | None = None  # None: the user's cache folder
+    cache_gb: Positive = 20.0  # beyond it, what was used longest ago is dropped
     memory_gb: Positive = 3.0  # for features; beyond it they stream from disk
     gpu_memory_gb: Positive | None = None  # None: what is free
     # Within CUDA_VISIBLE_DEVICES. None: all.
@@ -26,6 +27,7 @@ class RuntimeOptions(TypedDict, total=False):
 
     device: str
     cache_dir: str | PathLike[str] | None
+    cache_gb: float
     memory_gb: float
     gpu_memory_gb: float | None
     gpus: list[int] | None

@@ -37,7 +37,7 @@ def current() -> Session:
 @contextmanager
 def started(runtime: Runtime, shares_gpus: bool = False) -> Iterator[Session]:
     """For this thread. The jobs of a sweep share the GPUs, and take one each."""
-    store = Store.at(runtime.cache_dir)
+    store = Store.at(runtime.cache_dir, runtime.cache_gb)
     scratch = store if store.can_write() else Store(Path(tempfile.gettempdir()))
     budget = memory.Budget(runtime.memory_gb, runtime.gpu_memory_gb, scratch.folder("spill"))
     locks = scratch.folder("locks") if shares_gpus else None
@@ -52,6 +52,7 @@ def started(runtime: Runtime, shares_gpus: bool = False) -> Iterator[Session]:
             yield current()
         finally:
             _active.reset(token)
+            store.trim()
 
 
 @contextmanager

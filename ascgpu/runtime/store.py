@@ -17,11 +17,13 @@ import xxhash
 
 from ascgpu.core import files, kinds
 from ascgpu.runtime.console import log
+from ascgpu.runtime.options import Runtime
 
 Entry = dict[str, np.ndarray]
 
 # All that the cache holds is below these, so clearing it touches nothing else in its folder.
-SECTIONS = ("features", "clusterings", "folds", "demo", "spill")
+_LIMITED = "features", "headers", "clusterings", "folds"
+SECTIONS = *_LIMITED, "demo", "spill"
 
 
 def digest(*parts: Any) -> str:
@@ -56,12 +58,14 @@ class Store:
     """The cache only saves time: where it cannot be written, it is still read."""
 
     root: Path
+    limit_gb: float = Runtime.cache_gb
     writable: bool = True
+    _written: int = 0  # bytes
 
     @staticmethod
-    def at(cache_dir: str | Path | None) -> "Store":
+    def at(cache_dir: str | Path | None, limit_gb: float = Runtime.cache_gb) -> "Store":
         root = Path(cache_dir).expanduser() if cache_dir else platformdirs.user_cache_path("ascgpu")
-        return Store(root.absolute())
+        return Store(root.absolute(), limit_gb)
 
     def folder(self, section: str) -> Path:
         return self.root / f"ascgpu-{section}"
@@ -75,6 +79,7 @@ class Store:
             content = self.path(section, key).read_bytes()
         except OSError:
             return None
+        self.mark_used(self.path(section, key))
         body = content[16:]
         return (
             safetensors.numpy.load(body) if xxhash.xxh3_128_digest(body) == content[:16] else None
@@ -85,14 +90,32 @@ class Store:
         self.write(self.path(section, key), [xxhash.xxh3_128_digest(body), body])
 
     def write(self, path: Path, parts: Iterable[bytes | memoryview]) -> None:
-        if not self.writable:
+        if not self.writable or self._written > self.limit_gb * 1e9:
             return
         try:
             with files.atomic(path) as partial, partial.open("wb") as file:
                 file.writelines(parts)
+                self._written += file.tell()
         except OSError as error:
             self.writable = False
             log.warning(f"Nothing more is cached in {self.root}: {error.strerror}.")
+
+    def mark_used(self, path: Path) -> None:
+        with suppress(OSError):
+            os.utime(path)
+
+    def trim(self) -> None:
+        """If anything was written, drop what was used longest ago, down to the limit."""
+        entries = []
+        for section in _LIMITED if self._written else ():
+            for path in self.folder(section).glob("*/*"):
+                with suppress(OSError):  # another run may have dropped it
+                    entries.append((path.stat(), path))
+        size = 0
+        for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+            if (size := size + status.st_size) > self.limit_gb * 1e9:
+                with suppress(OSError):
+                    path.unlink()
 
     def remove(self, section: str, key: str) -> None:
         with suppress(OSError):

@@ -3,47 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from copy import deepcopy
+from dataclasses import dataclass, field, fields, replace
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from ascgpu.core.settings import INSTANCE, Settings, described
-from ascgpu.data.splits import Fold, grouped_folds
+from ascgpu.data.splits.folds import Fold, grouped_folds
 from ascgpu.features.base import Input
-from ascgpu.systems import models
-
-if TYPE_CHECKING:
-    import torch
-    from torch import Tensor
-
-    from ascgpu.core.frames import Frames
+from ascgpu.pipeline.clips import Clips
 
 Details = dict[str, Any]  # plain values for results.json and the report
-
-
-@dataclass(frozen=True)
-class Clips:
-    """Some clips' inputs: `clips[feature]` is their frames, one sequence a clip."""
-
-    inputs: dict[Input, Frames]
-    names: np.ndarray  # [N]
-    contents: np.ndarray  # [N] digests of what the inputs were computed from
-
-    @staticmethod
-    def unnamed(inputs: dict[Input, Frames]) -> Clips:
-        blank = np.full(len(next(iter(inputs.values()))), "")
-        return Clips(inputs, blank, blank)
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __getitem__(self, wanted: Input) -> Frames:
-        return self.inputs[wanted]
-
-    def select(self, indices: np.ndarray) -> Clips:
-        inputs = {wanted: frames.select(indices) for wanted, frames in self.inputs.items()}
-        return Clips(inputs, self.names[indices], self.contents[indices])
 
 
 @dataclass(frozen=True)
@@ -56,9 +29,7 @@ class Task:
     classes: tuple[str, ...]
     seed: int
     device: torch.device
-    shares: np.ndarray | None = (
-        None  # [N] where these are tiles: the share of its clip that each is
-    )
+    shares: np.ndarray | None = None  # [N] of tiles: the share of its clip that each is
 
     def select(self, indices: np.ndarray) -> Self:
         return replace(
@@ -115,11 +86,17 @@ class Part:
 
     scores: Tensor  # [clips, its classes]
     labels: np.ndarray  # [the model's classes] each one's place among the part's
-    plainness: Tensor | None = None  # [clips] above 1 for plain noise or tones, if it tells those
 
 
-def plainness_of(parts: dict[str, Part]) -> Tensor | None:
-    return next((part.plainness for part in parts.values() if part.plainness is not None), None)
+@dataclass(frozen=True)
+class Assessment:
+    """All that a model says of some clips."""
+
+    scores: Tensor  # [clips, classes]
+    parts: dict[str, Part] = field(default_factory=dict)  # which the results list by name
+    # [clips], above 1 for a clip that is like none in training. A model that gives it also scores
+    # near 1 for a class's own clips and near 0 for others, which tells more of the novel ones.
+    novelty: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -132,9 +109,8 @@ class Model:
         """Finite [clips, classes]; the highest wins."""
         raise NotImplementedError
 
-    def score_parts(self, clips: Clips) -> tuple[Tensor, dict[str, Part]]:
-        """The scores, and on the way those of its parts, which the results list by name."""
-        return self.score(clips), {}
+    def assess(self, clips: Clips) -> Assessment:
+        return Assessment(self.score(clips))
 
     def embed(self, clips: Clips) -> Tensor | None:
         """[clips, values], if the model has a better vector than its features' statistics."""
@@ -143,10 +119,10 @@ class Model:
 
 @dataclass(frozen=True)
 class Composite(Model):
-    """A model that defines `score_parts` in place of `score`."""
+    """A model that defines `assess` in place of `score`."""
 
     def score(self, clips: Clips) -> Tensor:
-        return self.score_parts(clips)[0]
+        return self.assess(clips).scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,11 +142,6 @@ class System(Settings):
         return False
 
     @property
-    def knows_plain_sounds(self) -> bool:
-        """Whether its models tell plain noise, and score near 1 for a class and near 0 for none."""
-        return False
-
-    @property
     def lowest_rate(self) -> int | None:
         """Of the audio that its models cope with, if that is below the training audio's."""
         return None
@@ -185,7 +156,87 @@ class System(Settings):
 
     def fit_with_held_out(self, task: Task, folds: list[Fold]) -> tuple[Model, Tensor]:
         """Also score each fold's test clips, in turn, by a model that did not see them."""
-        return models.fitting.fit_with_held_out(self, task, folds)
+        scores = [
+            fit(self, honest(task).select(fold.train)).score(task.clips.select(fold.test)).detach()
+            for fold in folds
+        ]
+        return fit_afresh(self, task), torch.cat(scores)
 
 
 AnySystem = Annotated[System, INSTANCE, described("a system, such as svm")]
+
+
+@dataclass(frozen=True)
+class OptimisticTask(Task):
+    """Only a system that declares itself optimistic is given one."""
+
+    test: Task | None = None  # the fold's test clips
+    fold_details: tuple[Details, ...] = ()  # for the final model, what each fold found
+
+    @staticmethod
+    def of(
+        task: Task, test: Task | None = None, fold_details: tuple[Details, ...] = ()
+    ) -> OptimisticTask:
+        return OptimisticTask(**vars(honest(task)), test=test, fold_details=fold_details)
+
+    def throughout(self, change: Callable[[Task], Task]) -> Task:
+        test = self.test and change(self.test)
+        return OptimisticTask.of(change(honest(self)), test, self.fold_details)
+
+
+def honest(task: Task) -> Task:
+    """The training clips alone."""
+    return Task(**{field.name: getattr(task, field.name) for field in fields(Task)})
+
+
+def for_member(task: Task, name: str) -> Task:
+    """With what each fold found for this member of a model, in place of the whole model."""
+    if not isinstance(task, OptimisticTask):
+        return task
+    details = tuple(fold.get("members", {}).get(name, {}) for fold in task.fold_details)
+    return replace(task, fold_details=details)
+
+
+@dataclass(frozen=True)
+class OnlyClass(Model):
+    zero: Tensor  # [1]
+
+    def score(self, clips: Clips) -> Tensor:
+        return self.zero.expand(len(clips), 1)
+
+
+@dataclass(frozen=True)
+class SomeClasses(Composite):
+    """A model that knows only some of the classes. The others never win."""
+
+    model: Model
+    known: tuple[int, ...]
+    classes: int
+
+    def assess(self, clips: Clips) -> Assessment:
+        inner = self.model.assess(clips)
+        scores = inner.scores
+        low, high = scores.aminmax(dim=1, keepdim=True)
+        padded = (2 * low - high - 1).repeat(1, self.classes)
+        padded[:, list(self.known)] = scores
+        places = np.searchsorted(self.known, range(self.classes)).clip(max=len(self.known) - 1)
+        parts = {name: replace(p, labels=p.labels[places]) for name, p in inner.parts.items()}
+        return Assessment(padded, parts, inner.novelty)
+
+
+def fit_afresh(system: System, task: Task) -> Model:
+    """Fit a copy, so that a torch module among the settings carries nothing from fold to fold."""
+    model = deepcopy(system).fit(task)
+    for value in vars(model).values():
+        if isinstance(value, torch.nn.Module):
+            value.eval()
+    return model
+
+
+def fit(system: System, task: Task) -> Model:
+    known = np.unique(task.labels)
+    if len(known) == len(task.classes) > 1:
+        return fit_afresh(system, task)
+    lone = OnlyClass(torch.zeros(1, device=task.device))
+    model = fit_afresh(system, task.among(known)) if len(known) > 1 else lone
+    return SomeClasses(model, tuple(known.tolist()), len(task.classes), details=model.details)

@@ -13,12 +13,12 @@ import torchaudio
 from torch import Tensor
 
 import ascgpu
-from ascgpu.data.survey import survey
-from ascgpu.evaluation.preparation import prepare, read_inputs
+from ascgpu.evaluation.preparation import planned, prepare
 from ascgpu.features.cqcc import Cqcc
 from ascgpu.features.mfcc import Mfcc
 from ascgpu.features.short_term import ShortTerm
-from ascgpu.features.transforms.spectrum import tile_values
+from ascgpu.features.spectrum import tile_values
+from ascgpu.pipeline.loading import load
 from ascgpu.runtime import session
 from ascgpu.runtime.options import Runtime
 from ascgpu.systems.ensemble import Ensemble
@@ -159,7 +159,8 @@ def _time_afresh(inputs: Inputs, work: Work) -> float:
 
 
 def _mfccs_of(corpus: ascgpu.Corpus) -> None:
-    read_inputs(corpus, survey(corpus.clips, corpus.settings), [Mfcc()])
+    opened = planned(corpus)
+    load(opened.clips, [Mfcc()], opened.source)
 
 
 def _into_the_cache(inputs: Inputs, folder: Path, compute: Callable[[ascgpu.Corpus], Any]) -> Work:
@@ -199,7 +200,7 @@ def many_files(inputs: Inputs) -> Iterator[Row]:
         for count, seconds in ((100, 30), (3000, 1))
     ]
     for name, system in ("gmm", Gmm()), ("ensemble", Ensemble()):
-        stages = partial(prepare, system=system)
+        stages = partial(prepare, asked=system)
         few, many = (_time_afresh(inputs, _into_the_cache(inputs, f, stages)) for f in folders)
         case, growth = f"3,000 × 1 s, {name}", f"{many / few:.1f} times as long as 100 × 30 s"
         yield Row("Reading and features of 50 minutes", case, many, quality=growth)

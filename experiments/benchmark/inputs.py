@@ -13,11 +13,11 @@ from torch import Tensor
 from ascgpu.core.files import write
 from ascgpu.core.frames import Frames
 from ascgpu.data.corpus import Clip
-from ascgpu.data.dcase import locate, read_dcase
-from ascgpu.features.base import Pooled
+from ascgpu.data.readers.dcase import locate, read_dcase
 from ascgpu.features.mfcc import Mfcc
+from ascgpu.features.views import Pooled
 from ascgpu.solvers.linear import inner
-from ascgpu.systems.models.scaling import Scaling
+from ascgpu.systems.scaling import Scaling
 from experiments.benchmark.timing import Work, best_time
 
 RATE = 44100

@@ -7,8 +7,8 @@ from typing import Any
 
 from ascgpu import Results, UserError
 from ascgpu.cli.jobs import TrainJob
-from ascgpu.cli.run_folder import train_into
 from ascgpu.core import files, kinds
+from ascgpu.core.plain import describe
 from ascgpu.core.settings import short_repr
 from ascgpu.report import text
 from ascgpu.runtime.console import say
@@ -32,13 +32,13 @@ class Study:
 
     def run(self, system: System, seed: int | None = None) -> Results:
         seed = self.job.seed if seed is None else seed
-        key = digest(kinds.describe([self.job.data, system]), seed)
+        key = digest(describe([self.job.data, system]), seed)
         name = f"{kinds.name_of(type(system))}-{key[:10]}"
         if name not in self.runs:
             say(f"Run: {short_repr(system)}, seed {seed}")
             folder = self.out / "runs" / name
             job = replace(self.job, system=system, seed=seed, final=False, output_dir=str(folder))
-            self.runs[name] = train_into(folder, job)
+            self.runs[name] = job.run(folder)
         return self.runs[name]
 
     def caveats(self) -> list[str]:

@@ -15,9 +15,9 @@ import torch
 import ascgpu
 from ascgpu import predict
 from ascgpu.cli.guard import guarded
-from ascgpu.core.tensors import checksum
+from ascgpu.core.plain import checksum
 from ascgpu.features.mfcc import Mfcc
-from ascgpu.systems.models.familiarity import Familiarity
+from ascgpu.systems.open_set import Familiarity
 from tests.helpers import ROOT, command, python, save, tone
 
 
@@ -190,7 +190,9 @@ FIXTURES = ROOT / "tests/fixtures/format1"
 def test_format_version_1_still_opens(name, tmp_path, monkeypatch):
     """Never remake these files: they stand for what users have stored."""
     # The tone is unfamiliar to them, and a flagged prediction would show no probabilities.
-    monkeypatch.setattr(Familiarity, "strangeness", lambda _, clips: torch.zeros(len(clips)))
+    monkeypatch.setattr(
+        Familiarity, "is_unfamiliar", lambda _, clips, __: torch.zeros(len(clips), dtype=bool)
+    )
     expected = json.loads((FIXTURES / name / "expected.json").read_bytes())
     found = ascgpu.load(FIXTURES / name, "cpu").predict_samples(tone(440, 0, 1, 22050, 2), 22050)
     assert found.probabilities == pytest.approx(expected, rel=0.02)
@@ -250,9 +252,9 @@ def test_extract_mirrors_folders_and_loses_nothing(tmp_path):
 def test_a_survey_too_small_for_the_gpu_gets_the_cpus_workers(model, scenes, threads, monkeypatch):
     asked = []
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
-    monkeypatch.setattr("ascgpu.library.events._GROUP_BYTES", 1000)
+    monkeypatch.setattr("ascgpu.survey.events._GROUP_BYTES", 1000)
     monkeypatch.setattr(
-        "ascgpu.library.surveying.survey_each", lambda *given: asked.append(given[-1]) or ()
+        "ascgpu.survey.field_survey._survey_each", lambda *given: asked.append(given[-1]) or ()
     )
     threads(2)
     for device in "auto", "cuda":

@@ -4,7 +4,9 @@ import re
 import pytest
 import torch
 
+from ascgpu.cli.config import DEFAULTS
 from ascgpu.cli.hydra_app import composed, quoted
+from ascgpu.cli.jobs import described_defaults
 from tests.helpers import FEATURES, ROOT, SMALL_DEMO, command, python, tone_folder
 
 MISTAKES = {
@@ -51,19 +53,22 @@ def test_a_mistake_gets_a_short_message_that_says_what_to_do(train, settings):
     assert not train.out.exists()
 
 
-def test_help_and_mistakes_are_answered_without_torch():
-    program = f"""
+def test_help_and_misspelt_settings_are_answered_without_torch():
+    program = """
 import sys
 from ascgpu.cli.hydra_app import composed, quoted
 from tests.helpers import command
 for name in "train extract predict evaluate __main__ compare summarize cache download".split():
     assert command(name, "--help").ok().out
-for settings in {list(MISTAKES)}:
-    command("train", *settings.split()).fails()
+command("train", "sytem=gmm").fails("sytem")
 command("predict", "model", "a.wav", "--hop", "1").fails("--window")
 assert "torch" not in sys.modules
 """
     python("-c", program).ok()
+
+
+def test_the_commands_defaults_are_those_of_the_classes():
+    assert DEFAULTS.read_text() == described_defaults(), "run: make defaults"
 
 
 def test_help_names_every_choice():

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from ascgpu.core.kinds import describe
+from ascgpu.core.plain import describe
 from ascgpu.report.record import read_record
 from ascgpu.report.summary import rows_of
 from ascgpu.report.text import latex_table
@@ -14,7 +14,7 @@ from tests.helpers import ROOT, SMALL_DEMO, command, outcome, python, read_csv
 
 TABLE_4_1 = "+clusters=fixed", "clusters.k=1,2,3,5,10", "system.components=8,16"
 COUNTING = """
-from ascgpu.systems.models import subclasses
+from ascgpu.systems import subclasses
 
 def counted(*arguments, kmeans=subclasses.kmeans, **options):
     with open({log!r}, "a") as log:
@@ -25,7 +25,7 @@ subclasses.kmeans = counted
 """
 KILLING = """
 import os
-from ascgpu.library.training import Training
+from ascgpu.training import Training
 
 def killed_at_seed_1(self, *arguments, run=Training.run, **options):
     if self.seed == 1:

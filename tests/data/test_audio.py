@@ -3,13 +3,13 @@ import pytest
 import soundfile
 import torch
 
+import ascgpu
 from ascgpu import UserError
-from ascgpu.audio import cutting
-from ascgpu.audio.batches import Reading, Request, batches
-from ascgpu.audio.source import Source
+from ascgpu.audio.cursor import Windows
+from ascgpu.evaluation.preparation import planned
 from ascgpu.features import LogMel
-from ascgpu.features.inputs import Duration
-from tests.helpers import command, computed, read_samples, save, tone, tone_folder
+from ascgpu.features.tiles import Duration
+from tests.helpers import batches_of, command, computed, read_samples, save, tone, tone_folder
 
 FORMATS = [
     ("wav", "WAV", "PCM_U8"),
@@ -39,8 +39,8 @@ def test_a_whole_file_is_read_and_half_of_one_is_used_and_named(
     (half,) = read_samples(path)
     assert 16_000 < len(half) < 48_000
     np.testing.assert_allclose(half[:15_000], found[:15_000], atol=1e-6)
-    (batch,) = batches([Request(path)], Reading(Source(rate=16000)))
-    assert f"holds {len(half) / 16000:.1f} s" in batch.pieces[0].remark
+    (batch,) = batches_of([Duration()], path)
+    assert f"holds {len(half) / 16000:.1f} s" in batch.remarks[path]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_24_bit_samples_are_exactly_libsndfiles(tmp_path, container, endian, cha
     path = save(tmp_path / "a.wav", samples, format=container, subtype="PCM_24", endian=endian)
     expected = soundfile.read(path, dtype="float32", always_2d=True)[0]
     np.testing.assert_array_equal(read_samples(path)[0], expected)
-    for index, window in enumerate(read_samples(path, cutting=cutting.Windows(3, 2))):
+    for index, window in enumerate(read_samples(path, windows=Windows(3, 2))):
         np.testing.assert_array_equal(window, expected[32000 * index :][:48000])
 
 
@@ -62,11 +62,11 @@ def test_windows_and_cuts_equal_the_same_stretch_of_a_whole_read(tmp_path, suffi
     rng = np.random.default_rng(seed)
     path = save(tmp_path / f"a.{suffix}", tone(440, seconds=rng.uniform(2, 4), channels=2))
     (whole,), (size, hop) = read_samples(path), rng.integers(2000, 12_000, 2)
-    windows = read_samples(path, cutting=cutting.Windows(size / 16000, hop / 16000))
+    windows = read_samples(path, windows=Windows(size / 16000, hop / 16000))
     for index, window in enumerate(windows):
         np.testing.assert_array_equal(window, whole[hop * index :][:size])
     assert len(whole) - (hop * index + size) < max(hop - size, 0) + 800
-    cuts = read_samples(path, cutting=cutting.Every(size / 16000))
+    cuts = read_samples(planned(ascgpu.read([path], ["a"], clip_seconds=size / 16000)).clips)
     assert len(cuts) == round(len(whole) / size)
     np.testing.assert_array_equal(np.concatenate(cuts), whole)
 
@@ -187,7 +187,7 @@ def test_a_header_that_disagrees_is_named_on_every_run(train, tones):
 
 def test_a_file_too_long_for_one_clip_is_refused_but_can_be_windowed(train, tones, monkeypatch):
     train.on_folder(tones)
-    monkeypatch.setattr(cutting, "MOST_VALUES", 5000)
+    monkeypatch.setattr("ascgpu.audio.cursor.MOST_VALUES", 5000)
     command("predict", train.out, tones / "low/0.wav").fails("--window")
     assert len(command("predict", train.out, tones / "low/0.wav", "--window", 0.25).ok().rows) == 2
 

@@ -3,9 +3,9 @@ import unicodedata
 import pytest
 
 from ascgpu.core.errors import UserError
-from ascgpu.data import table
-from ascgpu.data.dcase import read_dcase
-from ascgpu.data.folder import read_folder
+from ascgpu.data.readers import table
+from ascgpu.data.readers.dcase import read_dcase
+from ascgpu.data.readers.folder import read_folder
 
 
 def write(root, files):

@@ -9,11 +9,11 @@ import pytest
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from ascgpu.core.errors import UserError
-from ascgpu.data import grouping
-from ascgpu.data.copies import fingerprints
 from ascgpu.data.corpus import Clip, Corpus
-from ascgpu.data.groups import NO_GROUPS, split_for_training, stated
+from ascgpu.data.splits import grouping
+from ascgpu.data.splits.groups import NO_GROUPS, split_for_training, stated
 from ascgpu.evaluation.overlap import TrainingSet
+from tests.helpers import fingerprints_of
 
 # 24 recordings of two classes, in three to six cuts each.
 CUTS = [(recording, cut) for recording in range(24) for cut in range(3 + recording // 2 % 4)]
@@ -27,7 +27,7 @@ def prints_of(cuts):
         + np.random.default_rng([recording, cut, 1]).standard_normal((30, 40))
         for recording, cut in cuts
     ]
-    return fingerprints(np.concatenate(frames), np.full(len(cuts), 30))
+    return fingerprints_of(np.concatenate(frames), np.full(len(cuts), 30))
 
 
 PRINTS = prints_of(CUTS)

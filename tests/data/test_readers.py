@@ -4,9 +4,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from ascgpu.data import copies, groups
-from ascgpu.data.dcase import read_dcase
-from ascgpu.data.public import read_esc50, read_urbansound8k
+from ascgpu.data.readers.dcase import read_dcase
+from ascgpu.data.readers.layouts import read_esc50, read_urbansound8k
+from ascgpu.data.splits import duplicates as copies
+from ascgpu.data.splits import groups
 from tests.helpers import SMALL_GMM, command, outcome, save, tone, tone_folder
 
 TUT_CLASSES = "beach bus cafe/restaurant car city_center forest_path metro_station park"

@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 import ascgpu
-from ascgpu.data.splits import grouped_folds
+from ascgpu.data.splits.folds import grouped_folds
 from tests.helpers import command, read_csv, save, tone, tone_folder
 
 

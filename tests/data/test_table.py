@@ -3,7 +3,7 @@ import pytest
 import ascgpu
 from ascgpu import UserError
 from ascgpu.data.corpus import without_repeats
-from ascgpu.data.table import read_paths, read_table
+from ascgpu.data.readers.table import read_paths, read_table
 
 ROWS = [
     ["path", "label", "group", "fold"],

@@ -80,11 +80,11 @@ def test_parallel_runs_share_a_cold_cache(warm_python, scenes, tmp_path):
 def test_finished_folds_are_not_trained_again(train, tones, monkeypatch):
     expected, names, train_fold = train.on_folder(tones), [], crossval.train_fold
 
-    def interrupted_once(system, task, fold, tile):
+    def interrupted_once(system, task, fold, *rest):
         names.append(fold.name)
         if len(names) == 3:
             raise KeyboardInterrupt
-        return train_fold(system, task, fold, tile)
+        return train_fold(system, task, fold, *rest)
 
     monkeypatch.setattr(crossval, "train_fold", interrupted_once)
     train.folder_run(tones).fails("Interrupted")

@@ -11,17 +11,18 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import ascgpu
-from ascgpu.audio.arrays import Samples
-from ascgpu.audio.batches import Reading, Request, batches
-from ascgpu.audio.formats import SampleFormat, to_floats
-from ascgpu.audio.source import Source
+from ascgpu.audio.formats import SampleFormat, Source, to_floats
 from ascgpu.core.frames import Frames
-from ascgpu.features import Cqcc, Mfcc, Nobtc, Scfc, ShortTerm, pipeline
-from ascgpu.features.base import Feature, Pooled
-from ascgpu.features.inputs import Duration, Tiles
-from ascgpu.features.transforms import pcm
+from ascgpu.data.corpus import Clip
+from ascgpu.features import Cqcc, Mfcc, Nobtc, Scfc, ShortTerm
+from ascgpu.features.base import Feature
+from ascgpu.features.tiles import Duration, Tiles
+from ascgpu.features.views import Pooled
+from ascgpu.pipeline import batches as pipeline
+from ascgpu.pipeline import channels as pcm
+from ascgpu.pipeline.reading import Reading, buffers
 from ascgpu.systems import Ensemble
-from tests.helpers import command, computed, save, tone
+from tests.helpers import batches_of, command, computed, save, tone
 
 # On a GPU, each of these copies between the host and the device, or waits for the device.
 COPIES, WAITS = {"to", "cpu"}, {"cpu", "item", "tolist", "nonzero", "__bool__", "bincount"}
@@ -59,8 +60,8 @@ def short_files(folder, count):
 @pytest.fixture
 def like_a_gpu(monkeypatch):
     """With its tiles, which hold a whole batch."""
-    for module in "spectrum", "views", "constant_q":
-        monkeypatch.setattr(f"ascgpu.features.transforms.{module}.tile_values", lambda _: 1 << 27)
+    for module in "spectrum", "views", "cqcc":
+        monkeypatch.setattr(f"ascgpu.features.{module}.tile_values", lambda _: 1 << 27)
 
 
 def test_calls_copies_and_waits_do_not_grow_with_the_clips_of_a_batch(tmp_path, like_a_gpu):
@@ -116,12 +117,11 @@ def test_a_plugin_may_return_and_overwrite_its_samples(tmp_path, a_file_a_batch)
     [("audio", np.nan, "finite"), ("audio", 4e3, "±4000"), ("logmel", -np.inf, "finite")],
 )
 def test_bad_values_spoil_only_their_own_clip(kind, bad, cause):
-    shape, source = ((8000, 1) if kind == "audio" else (50, 40)), Source(kind, 16000)
+    shape = (8000, 1) if kind == "audio" else (50, 40)
     clips = np.random.default_rng(0).normal(0, 0.1, (3, *shape)).astype("f4")
     clips[1, -1, 0] = bad
-    requests = [Request(Samples(clip, 16000)) for clip in clips]
-    (batch,) = pipeline.stream(requests, [Mfcc()], source, torch.device("cpu"))
-    assert cause in str(batch.pieces[1].failure)
+    (batch,) = batches_of([Mfcc()], *clips, kind=kind)
+    assert cause in str(batch.failures[1][1])
     alone = computed([Mfcc()], clips[0], clips[2], kind=kind)
     assert [torch.equal(a, b) for a, (b,) in zip(batch.inputs[Mfcc()], alone, strict=True)] == [
         1,
@@ -161,8 +161,8 @@ def test_nor_do_those_of_predicting(tmp_path, like_a_gpu, system):
     assert (many <= 1.3 * few).all()
 
 
-@pytest.mark.parametrize(("threads", "buffers"), [(1, 1), (2, 4)])
-def test_buffers_are_reused_and_reading_stays_just_ahead(tmp_path, threads, buffers):
+@pytest.mark.parametrize(("threads", "count"), [(1, 1), (2, 4)])
+def test_buffers_are_reused_and_reading_stays_just_ahead(tmp_path, threads, count):
     paths, allocated = list(short_files(tmp_path, 60)), []
 
     def allocate(size):
@@ -170,12 +170,11 @@ def test_buffers_are_reused_and_reading_stays_just_ahead(tmp_path, threads, buff
         return np.empty(size, np.uint8)
 
     reading = Reading(Source(rate=16000), batch_bytes=50_000, threads=threads, allocate=allocate)
-    pieces = [
-        [p.request for p in batch.pieces] for batch in batches([*map(Request, paths)], reading)
-    ]
-    assert len(pieces) > 20
-    assert np.concatenate(pieces).tolist() == list(range(60))
-    assert len(allocated) == buffers
+    clips = [Clip(path, "") for path in paths]
+    read = [[clip.path for clip in buffer.clips] for buffer in buffers(clips, reading)]
+    assert len(read) > 20
+    assert [path for some in read for path in some] == paths
+    assert len(allocated) == count
 
 
 @pytest.mark.parametrize("encoding", ["int16", "int24", "int32"])
@@ -195,7 +194,7 @@ def test_the_kernels_equal_their_twins(triton_kernels):
 @pytest.mark.parametrize("architecture", [80, 89, 90])
 def test_the_kernels_compile(architecture):
     triton = pytest.importorskip("triton")
-    fused = import_module("ascgpu.features.transforms.kernels.fused")
+    fused = import_module("ascgpu.features.kernels")
     pointers = dict.fromkeys(["weights", "out", "samples", "taper", "bank"], "*fp32")
     pointers |= {"raw": "*u8", "table": "*i64", "spectra": "*i64"}
     block = {"BLOCK": fused.SAMPLES_A_PROGRAM}

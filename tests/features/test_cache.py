@@ -5,21 +5,25 @@ from pathlib import Path
 
 import pytest
 
-from ascgpu.audio.batches import _Reader
-from ascgpu.features import cache, loading, pipeline
+import ascgpu
+from ascgpu.audio import recording
+from ascgpu.features import Mfcc
+from ascgpu.pipeline import batches as pipeline
+from ascgpu.pipeline import cache, loading
+from ascgpu.pipeline.reading import Buffer
 from tests.helpers import SMALL_DEMO, command, outcome, save, tone, tone_folder
 
 
 @pytest.fixture
 def decoded(monkeypatch, train, tmp_path):
     """The files whose samples have gone to the features, with a cache of this test's own."""
-    paths, add = [], _Reader._add
+    paths, store = [], Buffer.store
 
-    def noted(reader, piece):
-        paths.extend([reader._requests[piece.request].origin] * bool(piece.format))
-        add(reader, piece)
+    def noted(buffer, *stored):
+        paths.append(buffer.clips[-1].path)
+        store(buffer, *stored)
 
-    monkeypatch.setattr(_Reader, "_add", noted)
+    monkeypatch.setattr(Buffer, "store", noted)
     train.cache = tmp_path / "cache"
     return paths
 
@@ -49,18 +53,20 @@ def test_a_file_that_is_rewritten_during_a_run_cannot_poison_the_cache(
     def write(pitch):
         return save(root / f"low/changing.{suffix}", tone(pitch, 77))
 
-    root, is_cached = tone_folder(tmp_path / "data"), _Reader._is_cached
+    root, look_up = tone_folder(tmp_path / "data"), cache.FeatureCache.look_up
     write(300)
     expected = outcome(train.on_folder(root))
     shutil.rmtree(train.cache)
 
-    def rewritten_after_hashing(reader, piece, *facts):
-        if "changing" in str(reader._requests[piece.request].origin):
+    def rewritten_after_hashing(features, key):
+        keys.append(key)
+        if len(keys) == 11:  # the last file
             write(848)
-        return is_cached(reader, piece, *facts)
+        return look_up(features, key)
 
+    keys = []
     with monkeypatch.context() as patch:
-        patch.setattr(_Reader, "_is_cached", rewritten_after_hashing)
+        patch.setattr(cache.FeatureCache, "look_up", rewritten_after_hashing)
         train.on_folder(root)
     write(300)
     assert outcome(train.on_folder(root)) == expected
@@ -93,7 +99,7 @@ def test_only_what_changed_is_computed_again(train, tones, decoded, monkeypatch,
     assert decoded[10:] == [moved / "low/0.wav"]
     train.on_folder(moved, "features.bands=30")
     assert len(decoded) == 21
-    monkeypatch.setattr(cache, "CODE", (*cache.CODE, "core/errors.py"))
+    monkeypatch.setattr(Mfcc, "version", Mfcc.version + 1)
     train.on_folder(moved)
     assert len(decoded) == 31
 
@@ -110,6 +116,38 @@ def test_damaged_entries_are_computed_again(train, tones, decoded):
 def test_a_file_is_decoded_once_for_all_its_features(train, decoded):
     train(*SMALL_DEMO, "system=fusion", "final=false")
     assert len(decoded) == len(set(decoded)) == 54
+
+
+def test_what_was_used_longest_ago_goes_when_the_cache_is_full(train, tmp_path, decoded):
+    sets = [
+        tone_folder(tmp_path / name, seconds=s)
+        for name, s in zip("abc", (0.5, 0.51, 0.52), strict=True)
+    ]
+    train.on_folder(sets[0])
+    limit = 2.5 * sum(pack.stat().st_size for pack in packs(train))
+    for number, expected in (1, 20), (0, 20), (2, 30), (0, 30), (1, 40):
+        train.on_folder(sets[number], f"cache_gb={limit / 1e9}")
+        assert len(decoded) == expected
+        assert sum(pack.stat().st_size for pack in packs(train)) <= limit
+
+
+@pytest.mark.parametrize("settings", [{}, {"clip_seconds": 0.25}])
+def test_a_warm_cache_starts_a_decoder_only_for_a_file_that_changed(
+    tmp_path, monkeypatch, settings
+):
+    paths = [save(tmp_path / f"{n}.ogg", tone(300 + 900 * (n % 2), n)) for n in range(8)]
+    started, decoder = set(), recording.Decoder
+    monkeypatch.setattr(recording, "Decoder", lambda *a: started.add(a[1]) or decoder(*a))
+
+    def clips_scored():
+        started.clear()
+        data = ascgpu.read(paths, [0, 1] * 4, **settings)
+        return ascgpu.cross_validate(data, "svm", cache_dir=tmp_path / "cache").clips
+
+    assert (clips_scored(), started) == (16 if settings else 8, {*map(str, paths)})
+    assert (clips_scored(), started) == (16 if settings else 8, set())
+    save(paths[0], tone(300, seconds=1))
+    assert (clips_scored(), started) == (18 if settings else 8, {str(paths[0])})
 
 
 def test_the_cache_can_be_measured_and_cleared(train, tones, decoded):

@@ -7,14 +7,15 @@ import torchaudio
 
 from ascgpu import UserError
 from ascgpu.cli.hydra_app import composed
-from ascgpu.core import kinds
+from ascgpu.core.plain import build, describe
 from ascgpu.features import views
-from ascgpu.features.base import Pooled
-from ascgpu.features.inputs import Duration, Tiles
+from ascgpu.features.fingerprint import Fingerprint
 from ascgpu.features.logmel import LogMel
 from ascgpu.features.mfcc import Mfcc
 from ascgpu.features.nobtc import Nobtc
 from ascgpu.features.scfc import Scfc
+from ascgpu.features.tiles import Duration, Tiles
+from ascgpu.features.views import Pooled
 from experiments import formulas
 from tests.helpers import FEATURES, ROOT, computed, save, tone
 
@@ -22,7 +23,7 @@ VECTORS = ROOT / "tests/vectors"
 
 
 def feature(name):
-    return kinds.build({"kind": name})
+    return build({"kind": name})
 
 
 def assert_columns_close(found, expected, share):
@@ -82,7 +83,7 @@ VIEWS = [
     views.Patterns(LogMel(), frame_step=4, ternary=True),
     views.Modulation(LogMel()),
     views.Covariance(),
-    views.Fingerprint(LogMel()),
+    Fingerprint(LogMel()),
     Tiles(Pooled(), 0.25),
 ]
 
@@ -124,7 +125,7 @@ def test_a_long_window_is_a_setting_like_any_other():
 @pytest.mark.parametrize("name", FEATURES)
 def test_the_config_has_the_classs_defaults(name):
     config = composed("train", ["system=gmm", f"features={name}", "output_dir=out"])["features"]
-    assert config == kinds.describe(feature(name))
+    assert config == describe(feature(name))
 
 
 def test_scfc_gives_silence_each_bands_centre():

@@ -192,7 +192,7 @@ def test_a_models_details_replace_no_figure_of_a_fold(classifier, tmp_path):
 def test_a_model_is_uploaded_once(classifier, tmp_path, monkeypatch):
     classifier.save(tmp_path / "model")
     torch.zeros(1, device="cuda")  # once CUDA has started, any job is worth it
-    devices, moved = [], ascgpu.classifier.moved
+    devices, moved = [], ascgpu.prediction.moved
     monkeypatch.setattr(
         "ascgpu.classifier.moved", lambda model, to: devices.append(to.type) or moved(model, to)
     )

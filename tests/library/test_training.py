@@ -11,9 +11,11 @@ import torch
 
 import ascgpu
 from ascgpu.core import kinds
+from ascgpu.core.plain import build, describe
 from ascgpu.evaluation.comparison import compare
 from ascgpu.features import LogMel, Mfcc, Nobtc
-from ascgpu.features.base import Feature, Pooled
+from ascgpu.features.base import Feature
+from ascgpu.features.views import Pooled
 from ascgpu.systems import Auto, Ensemble, Fusion, Gmm, Svm
 from ascgpu.systems.base import Model, System
 from tests.helpers import ROOT, command, outcome, python, read_csv, save, tone
@@ -106,7 +108,7 @@ def test_a_mistake_says_what_to_do(call, cause):
 def test_every_system_and_feature_is_built_without_arguments():
     places = {name: place for name, place in kinds.SETTINGS.items() if "layouts" not in place}
     for name in places:
-        assert kinds.build(kinds.describe(built := kinds.find(name)())) == built
+        assert build(describe(built := kinds.find(name)())) == built
 
 
 def test_an_added_view_and_a_branchs_inner_folds_take_effect(train, scenes):
@@ -248,9 +250,9 @@ class Network(System):
 
 def test_a_torch_module_is_saved_as_tensors_and_carries_nothing_between_folds(tones, tmp_path):
     system, data = Network(), ascgpu.read(tones)
-    before = kinds.describe(system)
+    before = describe(system)
     classifier = ascgpu.fit(data, system)
-    assert kinds.describe(system) == before
+    assert describe(system) == before
     assert ascgpu.cross_validate(data, system).predictions == classifier.results.predictions
     classifier.save(tmp_path / "model.safetensors")
     paths = sorted(tones.rglob("*.wav"))
@@ -279,3 +281,42 @@ def test_a_feature_from_a_notebook_is_never_taken_from_the_cache(tones):
         ).accuracy
 
     assert (accuracy(1), accuracy(0)) == (100, 50)
+
+
+def test_lists_and_tables_take_times_and_tags_alike(tmp_path):
+    paths = [save(tmp_path / f"{n}.wav", np.r_[tone(300, n), tone(1500, n)]) for n in range(6)] * 2
+    labels, start = ["low"] * 6 + ["high"] * 6, np.repeat([0, 0.5], 6)
+    weather = ["rain", "sun", "sun"] * 4
+    rows = zip(paths, labels, start, start + 0.5, weather, strict=True)
+    lines = ["path,label,start,end,Weather", *(",".join(map(str, row)) for row in rows)]
+    (tmp_path / "spans.csv").write_text("\n".join(lines))
+    listed, table = (
+        ascgpu.cross_validate(data, "svm")
+        for data in (
+            ascgpu.read(paths, labels, start=start, end=start + 0.5, tags={"weather": weather}),
+            ascgpu.read(tmp_path / "spans.csv", tag_columns=["weather"]),
+        )
+    )
+    assert listed.by == table.by
+    by_weather = {
+        name: (own["clips"], own["accuracy"]) for name, own in listed.by["weather"].items()
+    }
+    assert by_weather == {"rain": (4, 100), "sun": (8, 100)}
+    assert "rain" in str(listed)
+    with pytest.raises(ascgpu.UserError, match="entry 1 ends at 1, before"):
+        ascgpu.read(paths[:2], ["a", "b"], start=[0, 2], end=[1, 1])
+    with pytest.raises(ascgpu.UserError, match="no column 'wind'"):
+        ascgpu.read(tmp_path / "spans.csv", tag_columns=["wind"])
+
+
+def test_a_patterns_other_captures_are_tags(tones):
+    results = ascgpu.cross_validate(ascgpu.read(tones, pattern=r"(?P<take>\d)"), "svm")
+    assert {
+        name: own["clips"] for name, own in results.by["take"].items() if name.isdigit()
+    } == dict.fromkeys("01234", 2)
+
+
+def test_the_command_finds_the_run_that_the_library_finished(train, tones, tmp_path, cache):
+    ascgpu.train_into(tmp_path / "run", ascgpu.read(tones), "svm", device="cpu", cache_dir=cache)
+    there = "data=folder", f"data.path={tones}", "system=svm", f"output_dir={tmp_path / 'run'}"
+    assert "already finished" in train.run(*there).ok().err

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import ascgpu
-from ascgpu import UserError, classifier
+from ascgpu import UserError, prediction
 from ascgpu.runtime import devices
 from tests.helpers import SMALL_DEMO, SMALL_GMM
 
@@ -68,6 +68,6 @@ def test_only_a_large_prediction_starts_cuda(gpus, model, scenes, monkeypatch):
     loaded, paths = ascgpu.load(model), sorted(scenes.rglob("*.wav"))
     expected = list(loaded.predict_each(paths))
     assert gpus == []
-    monkeypatch.setattr(classifier, "_WORTH_A_GPU", 1 << 20)
+    monkeypatch.setattr(prediction, "_WORTH_A_GPU", 1 << 20)
     assert list(loaded.predict_each(paths)) == expected
     assert gpus == [0, 1, 2, 3]

@@ -5,8 +5,8 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 from sklearn.svm import SVC
 
-from ascgpu.features.base import Pooled
 from ascgpu.features.nobtc import Nobtc
+from ascgpu.features.views import Pooled
 from ascgpu.runtime import memory
 from ascgpu.solvers.logistic import fit_fusion
 from ascgpu.solvers.svm import ConvergenceWarning, fit_svm, votes

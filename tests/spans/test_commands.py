@@ -8,7 +8,7 @@ import pytest
 import soundfile
 
 import ascgpu
-from ascgpu.data.layouts import Dcase, Folder
+from ascgpu.data.readers.layouts import Dcase, Folder
 from ascgpu.report import media
 from tests.helpers import command, read_csv, save
 from tests.report.test_page import Page

@@ -9,15 +9,13 @@ import torch
 
 import ascgpu
 from ascgpu.audio.arrays import Samples
-from ascgpu.audio.batches import Request
-from ascgpu.audio.cutting import Windows
-from ascgpu.audio.source import Source
-from ascgpu.features import pipeline
+from ascgpu.audio.cursor import Windows
+from ascgpu.data.corpus import Clip
+from ascgpu.features import spectrum
 from ascgpu.features.mfcc import Mfcc, MfccDcase2016
 from ascgpu.features.nobtc import Nobtc
-from ascgpu.features.transforms import spectrum
-from ascgpu.library import events
-from tests.helpers import ROOT, computed, save, tone
+from ascgpu.survey import events
+from tests.helpers import ROOT, batches_of, computed, save, tone
 from tests.spans.recordings import RATE, calls, field
 
 
@@ -68,10 +66,9 @@ def test_overlapping_windows_share_a_spectrum_and_get_the_frames_they_would_alon
     samples[5 * RATE : 41000] = 0
     path = save(tmp_path / "a.wav", samples, RATE, subtype="FLOAT")
     with mock.patch.object(spectrum, "project", wraps=spectrum.project) as project:
-        requests, source = [Request(path, Windows(2, 0.5))], Source(rate=RATE)
-        (batch,) = pipeline.stream(requests, [feature], source, torch.device("cpu"))
-    assert project.call_args[0][0].lengths.sum() < 0.7 * sum(p.frames for p in batch.usable)
-    windows = [samples[round(p.start * RATE) : round(p.end * RATE)] for p in batch.usable]
+        (batch,) = batches_of([feature], path, rate=RATE, windows=Windows(2, 0.5))
+    windows = [samples[round(c.start * RATE) : round(c.end * RATE)] for c in batch.items]
+    assert project.call_args[0][0].lengths.sum() < 0.7 * sum(map(len, windows))
     alone = computed([feature], *windows, rate=RATE)
     for shared, (frames,) in zip(batch.inputs[feature], alone, strict=True):
         assert torch.equal(shared, frames)
@@ -136,7 +133,7 @@ def test_a_killed_survey_carries_on_but_reuses_nothing_stale(classifier, week, m
 
     def files_read(classifier=classifier, **options):
         read.clear()
-        classifier.survey(root, **options)
+        classifier.survey(root, workers=1, **options)
         return len(read)
 
     with (
@@ -158,6 +155,6 @@ def test_a_killed_survey_carries_on_but_reuses_nothing_stale(classifier, week, m
 @pytest.mark.parametrize(("files", "workers"), [(50, 2), (150, 2), (1440, 2), (500, 4)])
 def test_workers_get_about_equal_shares_of_a_survey(files, workers):
     minute = Samples(np.broadcast_to(np.float32(0), (30 * 48000, 1)), 48000)
-    sizes = [*map(len, events.EventFinder.groups([minute] * files, workers))]
+    sizes = [*map(len, events.EventFinder.groups([Clip.of(minute, "")] * files, workers))]
     assert sum(sizes) == files
     assert max(sum(sizes[turn::workers]) for turn in range(workers)) < 1.06 * files / workers

@@ -3,7 +3,8 @@ from datetime import datetime
 import pytest
 
 import ascgpu
-from ascgpu.data.times import clock_time, span_of
+from ascgpu.data.readers.table import span_of
+from ascgpu.survey.totals import clock_time
 from tests.helpers import save, tone
 from tests.spans.recordings import audacity
 

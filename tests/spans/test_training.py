@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import ascgpu
-from ascgpu.audio import batches
-from ascgpu.audio.cutting import Excerpt, Excerpts
-from ascgpu.data.groups import NO_GROUPS
+from ascgpu.data.splits.groups import NO_GROUPS
+from ascgpu.evaluation.preparation import planned
+from ascgpu.pipeline import reading as batches
 from ascgpu.systems.gmm import Gmm
 from tests.helpers import SMALL_GMM, read_csv, read_samples, save
 from tests.spans.recordings import RATE, audacity, calls, field, labelled_folder
@@ -57,12 +57,14 @@ def test_spans_with_no_room_to_widen_are_tiled_so_that_length_tells_nothing(tmp_
 
 
 @pytest.mark.parametrize("suffix", ["wav", "flac"])
-def test_excerpts_hold_the_right_samples_and_move_back_from_the_end(tmp_path, suffix):
+def test_spans_hold_the_right_samples_and_move_back_from_the_end(tmp_path, suffix):
     path = save(tmp_path / f"a.{suffix}", field([], 3), RATE)
     (whole,) = read_samples(path, RATE)
-    wanted = (0.5, 1.5, 0, 1), (1, 2, 1, 2), (2.4, 3.4, 0, 3), (2.6, 3.6, 2.5, 3), (4, 5, 4, None)
-    clips = read_samples(path, RATE, Excerpts(tuple(Excerpt(*times) for times in wanted)))
-    for clip, (start, end) in zip(clips, [(0.5, 1.5), (1, 2), (2, 3), (2.5, 3)], strict=True):
+    times = {"start": [0.8, 1.2, 2.9], "end": [1.2, 1.8, 3.05]}
+    clips = read_samples(
+        planned(ascgpu.read([path] * 3, ["owl"] * 3, clip_seconds=1, **times)).clips, RATE
+    )
+    for clip, (start, end) in zip(clips, [(0.5, 1.5), (1, 2), (2, 3)], strict=True):
         np.testing.assert_array_equal(clip, whole[round(start * RATE) : round(end * RATE)])
 
 

@@ -8,8 +8,7 @@ import torch
 
 import ascgpu
 from ascgpu.classifier import Classifier
-from ascgpu.core import kinds
-from ascgpu.core.tensors import Packer
+from ascgpu.core.plain import Packer, describe
 from ascgpu.evaluation import crossval
 from ascgpu.runtime.store import Store
 from tests.helpers import SMALL_DEMO, SYSTEMS, outcome, save, tone
@@ -36,7 +35,7 @@ each_case = pytest.mark.parametrize("case", CASES, ids=" ".join)
 
 
 def trained(model):
-    return json.dumps(kinds.describe(model, packer := Packer())), packer.tensors
+    return json.dumps(describe(model, packer := Packer())), packer.tensors
 
 
 def first_fold(train, monkeypatch, scenes, tmp_path, case, spoil):

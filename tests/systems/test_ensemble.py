@@ -11,20 +11,18 @@ from sklearn.kernel_ridge import KernelRidge
 
 import ascgpu
 from ascgpu.core.frames import Frames
-from ascgpu.features import views
-from ascgpu.features.augmentation import Copies, FieldLogMel
-from ascgpu.features.inputs import Duration
-from ascgpu.features.transforms import augmentation
+from ascgpu.features import augmentation, views
+from ascgpu.features.augmentation import Copies
+from ascgpu.features.logmel import FieldLogMel
+from ascgpu.features.tiles import Duration
 from ascgpu.solvers import joined
 from ascgpu.solvers.gmm import Mixtures
-from ascgpu.systems import Ensemble, Gmm
-from ascgpu.systems.background import Fisher
-from ascgpu.systems.base import Clips, Task
-from ascgpu.systems.models import ensemble
-from ascgpu.systems.models.background import Embedding
-from ascgpu.systems.models.recognition import Recognition
-from ascgpu.systems.models.tiled import tile_seconds
-from tests.helpers import computed, tone
+from ascgpu.systems import Ensemble, Gmm, ensemble
+from ascgpu.systems.background import Embedding, Fisher
+from ascgpu.systems.base import Assessment, Task
+from ascgpu.systems.open_set import Recognition
+from ascgpu.systems.tiled import tile_seconds
+from tests.helpers import clips_with, computed, tone
 
 
 def beeps(rate_hz, seed, seconds=1.0):
@@ -182,7 +180,7 @@ def test_the_fisher_vector_equals_its_formula():
         *(torch.tensor(part)[None].float() for part in (weights, means, deviations**2))
     )
     embedding = Embedding(view := Fisher(centred=True), mixture, ())
-    found = embedding(Clips.unnamed({view.of: Frames.of(torch.tensor(x))}))
+    found = embedding(clips_with({view.of: Frames.of(torch.tensor(x))}))
     np.testing.assert_allclose(found[0], rooted / np.linalg.norm(rooted), atol=1e-4)
 
 
@@ -201,7 +199,7 @@ def test_tiles_are_cut_only_where_length_tells_the_classes_apart(short, long, ex
     durations = Frames.of(torch.tensor([*short, *long]).float().split(1))
     labels = np.repeat([0, 1], [len(short), len(long)])
     task = Task(
-        Clips.unnamed({Duration(): durations}), labels, labels, ("a", "b"), 0, torch.device("cpu")
+        clips_with({Duration(): durations}), labels, labels, ("a", "b"), 0, torch.device("cpu")
     )
     assert tile_seconds(task) == expected
 
@@ -229,7 +227,9 @@ def test_a_large_easy_class_does_not_raise_the_others_share_of_flags():
         )
         scores, plainness = np.eye(3)[labels] * strengths[:, None], np.zeros(len(labels))
         recognition = Recognition.of(scores, labels, plainness, torch.device("cpu"))
-        flags = recognition.is_unfamiliar(torch.tensor(scores), torch.tensor(plainness))
+        flags = recognition.is_unfamiliar(
+            None, Assessment(torch.tensor(scores), {}, torch.tensor(plainness))
+        )
         return flags[:1000].float().mean().item()
 
     # The easy class needs none of its 4%.

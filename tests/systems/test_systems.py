@@ -7,10 +7,9 @@ from scipy.stats import norm
 
 import ascgpu
 from ascgpu.core.frames import Frames
-from ascgpu.systems.base import Clips
-from ascgpu.systems.models.calibration import Calibration
-from ascgpu.systems.models.scaling import Scaling
-from tests.helpers import SMALL_DEMO, command, save, tone, tone_folder
+from ascgpu.systems.calibration import Calibration
+from ascgpu.systems.scaling import Scaling
+from tests.helpers import SMALL_DEMO, clips_with, command, save, tone, tone_folder
 
 
 def test_one_cluster_is_the_baseline(train):
@@ -36,7 +35,7 @@ def test_the_decisions_equal_plain_formulas(train, tones):
         results = train.on_folder(tones, "+clusters=fixed", f"clusters.decision={decision}")
         model = models[decision] = ascgpu.load(train.out, "cpu").model
         frames = model.features(torch.from_numpy(tone(330, 9)[:, 0]), 16000)
-        scores[decision] = model.score(Clips({model.features: Frames.of(frames)}, [""], [""]))[0]
+        scores[decision] = model.score(clips_with({model.features: Frames.of(frames)}))[0]
     own, scaling = models["best"].mixtures, models["best"].scaling
     densities = norm.logpdf(scaling(frames)[:, None, None], own.means, own.variances.sqrt()).sum(3)
     logs = logsumexp(densities, 2, own.weights.numpy()).reshape(
@@ -127,7 +126,7 @@ def test_the_hierarchy_picks_a_group_and_then_a_class_of_it(train, scenes):
     rows = pooled.summarise(pooled.of(x, 22050)) + torch.randn(
         200, 120, generator=torch.manual_seed(0)
     )
-    clips = Clips({pooled: Frames.of(rows.split(1))}, np.zeros(200), np.zeros(200))
+    clips = clips_with({pooled: Frames.of(rows.split(1))})
     groups_chosen = torch.tensor(classifier.model.group_of)[classifier.model.score(clips).argmax(1)]
     assert torch.equal(groups_chosen, classifier.model.first.score(clips).argmax(1))
 

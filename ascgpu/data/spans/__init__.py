@@ -1,0 +1,1 @@
+"""Labelled spans of recordings: their files, their checks, and the clips that they give."""

@@ -1,0 +1,1 @@
+"""Groups and folds, which keep a recording on one side of a split."""

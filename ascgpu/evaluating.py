@@ -1,0 +1,71 @@
+"""Scoring a trained classifier on a labelled set that it has not seen."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ascgpu.core.errors import UserError, listing
+from ascgpu.core.plain import describe
+from ascgpu.data.corpus import Corpus
+from ascgpu.data.splits import groups
+from ascgpu.evaluation.crossval import score
+from ascgpu.evaluation.preparation import (
+    SYNTHETIC,
+    fingerprints_of,
+    labelled,
+    planned,
+    with_features,
+)
+from ascgpu.evaluation.results import Results
+from ascgpu.evaluation.scoring import results_of, scores_of
+from ascgpu.prediction import Predictor
+from ascgpu.runtime.console import log
+
+
+def _require_readable(classifier: Predictor, corpus: Corpus) -> None:
+    settings, source = corpus.settings, classifier.source
+    if settings.input != source.input:
+        raise UserError(
+            f'The model takes {source.input}: read the data with input="{source.input}".'
+        )
+    if settings.test or settings.folds or settings.rate not in (None, source.rate):
+        raise UserError(
+            "An evaluation scores all clips once, at the model's rate. Read the data without "
+            "test, folds and rate."
+        )
+
+
+def evaluate(classifier: Predictor, corpus: Corpus) -> Results:
+    """Within a started session on the classifier's device."""
+    _require_readable(classifier, corpus)
+    if not corpus.settings.clip_seconds and all(clip.span for clip in corpus.clips):
+        settings = replace(corpus.settings, clip_seconds=classifier.clip_seconds)
+        corpus = replace(corpus, settings=settings)
+    corpus, clips = with_features(planned(corpus, classifier.source), classifier.inputs)
+    notes, prints, shared = [], fingerprints_of(clips), np.zeros(len(clips), bool)
+    if classifier.training_set:
+        shared = classifier.training_set.shares(corpus.clips, prints)
+    else:
+        notes.append("This model does not remember its training audio, so overlap is not checked.")
+    split = groups.split_for_testing(corpus.clips, corpus.grouped_by, prints, shared)
+    for note in split.notes:
+        log.warning(note)
+    notes, caveats = notes + split.notes, split.caveats + [SYNTHETIC] * corpus.is_synthetic
+
+    present = {clip.label for clip in corpus.clips}
+    new = sorted(present - {*classifier.classes})
+    if absent := [name for name in classifier.classes if name not in present]:
+        notes.append(f"The set has no clips of {listing(absent, 20)}, so they are not in the mean.")
+    task = labelled(clips, (*classifier.classes, *new), split, 0)
+    outcome = score(classifier.model, task, split.final, len(classifier.classes))
+    scores, predictions = scores_of(
+        task, split, [replace(outcome, details={})], [classifier.calibration]
+    )
+    if new:
+        caveats.append(f"{len(new)} class(es) are new to the model, and count as missed")
+        known = [recall for name, recall in scores.recall.items() if name not in new]
+        others = f" On the other classes the accuracy is {np.mean(known):.1f}%." if known else ""
+        notes.append(f"The model was not trained on {listing(new, 20)}.{others}")
+    config = {"data": describe(corpus.settings), "system": {"kind": classifier.title}}
+    split = replace(split, notes=notes, caveats=caveats)
+    return results_of(corpus, task, split, scores, predictions, config)

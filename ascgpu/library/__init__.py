@@ -1,1 +1,0 @@
-"""The functions that users call: reading data, training, and working with a classifier."""

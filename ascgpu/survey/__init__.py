@@ -1,0 +1,1 @@
+"""From scores over time to events, their totals and their page."""

@@ -1,0 +1,189 @@
+"""`ascgpu.cross_validate` and `ascgpu.fit`, and the run that both are views of."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Unpack
+
+import numpy as np
+
+from ascgpu.classifier import Classifier
+from ascgpu.core import kinds
+from ascgpu.core.errors import UserError, listing
+from ascgpu.core.plain import Packer, describe
+from ascgpu.core.settings import Seed, checked, short_repr
+from ascgpu.data.corpus import Corpus, require_corpus
+from ascgpu.data.splits.groups import Split
+from ascgpu.evaluation.crossval import CrossValidation, Outcome, score, train_fold
+from ascgpu.evaluation.overlap import TrainingSet
+from ascgpu.evaluation.preparation import fingerprints_of, prepare, task_and_split
+from ascgpu.evaluation.results import Results
+from ascgpu.evaluation.scoring import results_of, scores_of, versions
+from ascgpu.features.tiles import Duration, Tiles, durations_of
+from ascgpu.runtime import session
+from ascgpu.runtime.console import log
+from ascgpu.runtime.options import Runtime, RuntimeOptions
+from ascgpu.runtime.store import code_digest, digest, plugin_digest
+from ascgpu.systems.base import Model, System
+from ascgpu.systems.ensemble import Ensemble
+from ascgpu.systems.open_set import BAND_PROFILE, Familiarity, Recognition
+
+_SYSTEMS = "ensemble", "gmm", "svm", "fusion", "hierarchy", "mlp"
+
+
+class Training:
+    """One run, within a started session. Making it computes the features; `run` does the rest."""
+
+    def __init__(self, corpus: Corpus, system: System, seed: int) -> None:
+        self.seed, self._asked = checked("seed", seed, Seed), system
+        self._corpus, self._clips, self._system = prepare(corpus, system)
+        self._validation: CrossValidation | None = None
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        data = describe(self._corpus.settings)
+        return {"data": data, "system": describe(self._asked), "seed": self.seed}
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for runs that give equal results: of the settings, the audio and the code."""
+        corpus = self._corpus
+        clips = [
+            (c.name, c.label, c.group, c.trains, c.tests, c.held_out, c.tags, c.start, c.end)
+            for c in corpus.clips
+        ]
+        return digest(
+            [
+                self.config,
+                clips,
+                b"".join(self._clips.contents).hex(),
+                corpus.failures,
+                corpus.notes,
+            ],
+            [code_digest("."), plugin_digest(self._asked), versions()],
+            session.current().device.type,
+        )
+
+    def _classifier(
+        self, validation: CrossValidation, split: Split, outcomes: list[Outcome]
+    ) -> Classifier:
+        log.info("Training the final model")
+        final, task = split.final, validation.task.select(split.final.train)
+        inputs = [Tiles(w, final.tile) if final.tile else w for w in self._system.inputs]
+        inputs = [wanted for wanted in inputs if not wanted.for_training_only]
+        familiarity: Familiarity | Recognition
+        if any(outcome.novelty for outcome in outcomes):  # a fold with one class has none
+            novelty = np.concatenate([o.novelty or [0] * len(o.scores) for o in outcomes])
+            familiarity = Recognition.of(*validation.held_out(outcomes), novelty, task.device)
+        else:
+            familiarity, inputs = Familiarity.of(task), [*inputs, BAND_PROFILE]
+        details = tuple(outcome.details for outcome in outcomes)
+        return Classifier(
+            classes=task.classes,
+            source=self._corpus.source,
+            inputs=tuple(dict.fromkeys([*inputs, Duration()])),
+            model=train_fold(self._system, validation.task, final, details),
+            calibration=validation.calibrate(outcomes),
+            familiarity=familiarity,
+            caveats=tuple(split.caveats),
+            system=short_repr(self._asked),
+            clip_seconds=round(float(np.median(durations_of(task.clips.inputs)[:, 1])), 3),
+            training_set=TrainingSet.of(fingerprints_of(task.clips), split.recordings),
+            device=task.device,
+        )
+
+    def run(self, final: bool, to_disk: bool = False) -> tuple[Results, Classifier | None]:
+        """Cross-validate, and with `final` train a classifier on all the training data.
+
+        A run whose outputs go `to_disk` keeps its finished folds in the cache until `forget`.
+        """
+
+        def require_savable(model: Model) -> None:
+            describe(model, Packer())
+
+        task, split = task_and_split(self._corpus, self._clips, self._system, self.seed)
+        validation = self._validation = CrossValidation(
+            self._system,
+            task,
+            self.key if to_disk else None,
+            require_savable if to_disk and final else None,
+        )
+        outcomes = [validation.run(fold) for fold in split.folds]
+        calibrations = [validation.calibration_for(outcome, outcomes) for outcome in outcomes]
+        scores, predictions = scores_of(task, split, outcomes, calibrations)
+        classifier, test = None, None
+        if final or len(split.final.test):
+            classifier = self._classifier(validation, split, outcomes)
+            if len(split.final.test):
+                outcome = score(classifier.model, task, split.final, len(classifier.classes))
+                test, tested = scores_of(task, split, [outcome], [classifier.calibration])
+                predictions += tested
+        results = results_of(self._corpus, task, split, scores, predictions, self.config)
+        results = replace(
+            results, test=test, final=classifier.model.details if classifier else None
+        )
+        return results, replace(classifier, results=results) if classifier and final else None
+
+    def forget(self) -> None:
+        if self._validation:
+            self._validation.forget()
+
+
+def as_system(system: System | str | None) -> System:
+    if system is None:
+        return Ensemble()
+    if isinstance(system, str) and system in _SYSTEMS:
+        return kinds.find(system)()
+    if not isinstance(system, System):
+        raise UserError(
+            f"system must be a system, such as Gmm(), or one of {listing(_SYSTEMS, 9)}; "
+            f"got {system!r}."
+        )
+    return system
+
+
+def _run(
+    data: Corpus,
+    system: System | str | None,
+    folds: int | None,
+    seed: int,
+    options: RuntimeOptions,
+    final: bool,
+) -> tuple[Results, Classifier | None]:
+    require_corpus(data)
+    chosen, runtime = as_system(system), kinds.make(Runtime, dict(options), "A run")
+    if folds is not None:
+        data = replace(data, settings=replace(data.settings, folds=folds))
+    with session.started(runtime):
+        return Training(data, chosen, seed).run(final)
+
+
+def cross_validate(
+    data: Corpus,
+    system: System | str | None = None,
+    *,
+    folds: int | None = None,
+    seed: int = 0,
+    **options: Unpack[RuntimeOptions],
+) -> Results:
+    """Score a system, by default the ensemble, on folds that share no recording.
+
+    These are the data's own folds, if it has any and no number of `folds` is given.
+    """
+    return _run(data, system, folds, seed, options, final=False)[0]
+
+
+def fit(
+    data: Corpus,
+    system: System | str | None = None,
+    *,
+    folds: int | None = None,
+    seed: int = 0,
+    **options: Unpack[RuntimeOptions],
+) -> Classifier:
+    """Train a classifier on all of the data.
+
+    Its probabilities are calibrated by a cross-validation, which is then its `results`.
+    """
+    _, classifier = _run(data, system, folds, seed, options, final=True)
+    assert classifier
+    return replace(classifier, runtime=Runtime(**options))  # type: ignore[arg-type]
