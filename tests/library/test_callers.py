@@ -194,7 +194,7 @@ def test_a_model_is_uploaded_once(classifier, tmp_path, monkeypatch):
     torch.zeros(1, device="cuda")  # once CUDA has started, any job is worth it
     devices, moved = [], ascgpu.prediction.moved
     monkeypatch.setattr(
-        "ascgpu.classifier.moved", lambda model, to: devices.append(to.type) or moved(model, to)
+        "ascgpu.prediction.moved", lambda model, to: devices.append(to.type) or moved(model, to)
     )
     loaded = ascgpu.load(tmp_path / "model")
     assert [loaded.predict(clip, RATE).label for clip in CLIPS] == LABELS
