@@ -62,11 +62,11 @@ def state():
     settings = gc.get_threshold(), torch.get_num_threads(), torch.get_rng_state().tolist()
     return settings, dict(os.environ), threading.active_count(), logging.root.handlers[:]
 
-before = state()
 with torch.profiler.profile() as profile:
+    before = state()
     import ascgpu, ascgpu.features, ascgpu.systems
     [getattr(ascgpu, name) for name in ascgpu.__all__]
-assert state() == before
+    assert state() == before
 assert not [event.name for event in profile.events() if event.name.startswith("aten::")]
 """
     python("-c", program).ok()

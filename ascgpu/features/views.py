@@ -97,7 +97,7 @@ class Modulation(Summary):
 
 @dataclass(frozen=True)
 class Patterns(Summary):
-    """Local texture: how often each pattern of eight louder neighbours occurs, zone by zone."""
+    """Local binary patterns: how often each set of louder neighbours occurs, zone by zone."""
 
     frame_step: Step = 1
     band_step: Step = 1
@@ -106,6 +106,7 @@ class Patterns(Summary):
     zones: Step = 8
     centred: bool = False  # take each band's mean away first, and with it the microphone
     averaged: Step = 1  # work on means of this many frames, which overlap by half
+    quantised: bool = False  # to a byte each, in steps of 1/64, for data sets of many clips
 
     def summarise_batch(self, clips: Frames) -> Frames:
         return one_row_each(patterns, clips, self)
@@ -285,4 +286,6 @@ def patterns(clips: Frames, view: Patterns) -> Tensor:
         bins.add_(by_band).add_(by_row[:, None])
         counts = torch.bincount(bins.view(-1), minlength=256 * (view.zones + 1) * len(clips))
         histograms.append(counts.view(len(clips), -1)[:, :-256])
-    return (torch.cat(histograms, 1) / upload(clips.lengths, device)[:, None]).sqrt_()
+    shares = torch.cat(histograms, 1) / upload(clips.lengths, device)[:, None]
+    roots = shares.add_(2.0**-100).sqrt_().sub_(2.0**-50)  # exact, and a root of 0 is slow on a CPU
+    return roots.mul_(64).add_(0.5).clamp_(max=255).to(torch.uint8) if view.quantised else roots

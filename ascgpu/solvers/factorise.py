@@ -19,7 +19,7 @@ def inverse_root(matrices: Tensor) -> Tensor:
         return inverse_root(matrices[None])[0]
     order = matrices.shape[-1]
     if order <= _LEAF or not matrices.is_cpu:
-        factors = torch.linalg.cholesky(matrices)
+        factors = torch.linalg.cholesky_ex(matrices, check_errors=matrices.is_cpu).L  # no wait
         identity = torch.eye(order, dtype=matrices.dtype, device=matrices.device)
         return torch.linalg.solve_triangular(factors, identity, upper=False)
     head, tail = slice(order // 2), slice(order // 2, None)

@@ -9,15 +9,23 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ascgpu.core.frames import upload
+from ascgpu.runtime import memory
 from ascgpu.solvers.linear import inner
-from ascgpu.solvers.ridge import kernel_scores, solve_exactly, solve_ridge, within_class_whitener
+from ascgpu.solvers.ridge import (
+    kernel_scores,
+    solve_exactly,
+    solve_ridge,
+    within_class_whitener,
+)
 
-_MOST_EXACT, _SAMPLED_CENTRES = 8000, 4000
+MOST_EXACT = 8000  # points; more are solved by Nyström's method, on a sample of centres
+_SAMPLED_CENTRES = 2000
 
 
 @dataclass(frozen=True)
 class Joining:
-    """Evens out what varies within a class in each of V views, and gives them equal lengths."""
+    """Within-class covariance normalisation (WCCN) of each of V views, joined at equal lengths."""
 
     means: tuple[Tensor, ...]  # [R] each
     whiteners: tuple[Tensor, ...]  # [R, R] each
@@ -52,26 +60,36 @@ class JoinedRidge:
         return kernel_scores(self.joining(views), self.centres, self.weights, self.gamma)
 
 
-def fit_joined(
-    views: Sequence[Tensor],
-    labels: np.ndarray,
-    groups: np.ndarray,
-    *,
-    shrinkage: float,
-    gamma: float,
-    ridge: float,
-    seed: int,
-) -> tuple[JoinedRidge, np.ndarray]:
-    """Its outputs are near 1 - 1/classes for the right class and near -1/classes for the others.
+class JoinedPoints:
+    """The N training points of a ridge. They come in blocks, and the first one fits the WCCN."""
 
-    Also returns which of the points are its centres.
-    """
-    joining = Joining.of(views, labels, groups, shrinkage)
-    units = joining(views)
-    most = len(units) if len(units) <= _MOST_EXACT else _SAMPLED_CENTRES
-    chosen, weights = solve_ridge(units, labels, np.ones(len(units)), gamma, ridge, most, seed)
-    centres = units if most == len(units) else units[torch.as_tensor(chosen, device=units.device)]
-    return JoinedRidge(joining, centres, weights, gamma), chosen
+    def __init__(self, labels: np.ndarray, groups: np.ndarray, shrinkage: float) -> None:
+        self._labels, self._groups, self._shrinkage, self._filled = labels, groups, shrinkage, 0
+
+    def add(self, views: Sequence[Tensor]) -> None:
+        """V of [points, R]"""
+        rows = slice(self._filled, self._filled + len(views[0]))
+        if not self._filled:
+            self._joining = Joining.of(
+                views, self._labels[rows], self._groups[rows], self._shrinkage
+            )
+            shape = len(self._labels), sum(x.shape[1] for x in views)
+            self._units = memory.allocate(shape, views[0].device)
+        self._units[rows], self._filled = self._joining(views), rows.stop
+
+    def fit(self, gamma: float, ridge: float, seed: int) -> tuple[JoinedRidge, np.ndarray]:
+        """The ridge, and which of the points are its centres.
+
+        Its outputs are near 1 - 1/classes for the right class and near -1/classes for the others.
+        """
+        units, device = self._units, self._joining.means[0].device
+        most = len(units) if len(units) <= MOST_EXACT else _SAMPLED_CENTRES
+        balance = np.ones(len(units))
+        chosen, weights = solve_ridge(
+            units, self._labels, balance, gamma, ridge, most, seed, device
+        )
+        centres = units[upload(chosen, units.device)].to(device)
+        return JoinedRidge(self._joining, centres, weights, gamma), chosen
 
 
 def with_detector(
@@ -81,7 +99,7 @@ def with_detector(
 
     Those others are the centres `known`. The new output reuses the kernels to them.
     """
-    added, rows = model.joining(strangers), torch.as_tensor(known, device=model.centres.device)
+    added, rows = model.joining(strangers), upload(known, model.centres.device)
     units = torch.cat([model.centres[rows], added])
     is_stranger = (torch.arange(len(units), device=units.device) >= len(known)).float()
     solved = solve_exactly(units, is_stranger[:, None], ridge, model.gamma)[:, 0]

@@ -1,4 +1,4 @@
-"""Kernel ridge on vectors whose variation within a class has been evened out."""
+"""Kernel ridge after PCA and within-class covariance normalisation (WCCN)."""
 
 import math
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ascgpu.core.frames import upload
 from ascgpu.runtime import memory
 from ascgpu.runtime.modes import in_default_modes
 from ascgpu.solvers.factorise import Cholesky, inverse_root, orthonormal
@@ -16,7 +17,7 @@ from ascgpu.solvers.linear import exp2_, inner
 
 MOST_CENTRES = 3000  # beyond this, the kernel is taken to a sample of the points
 _ROWS = 1024
-_MOST_STEPS, _RESIDUAL = 200, 3e-3  # of conjugate gradients
+_MOST_STEPS, _RESIDUAL = 200, 1e-2  # of conjugate gradients
 
 
 def principal_axes(x: Tensor, count: int, seed: int) -> Tensor:
@@ -25,7 +26,7 @@ def principal_axes(x: Tensor, count: int, seed: int) -> Tensor:
         return torch.eye(x.shape[1], device=x.device)
     if len(x) > count:
         normal = np.random.default_rng(seed).standard_normal((count, len(x)), np.float32)
-        sketch = inner(torch.as_tensor(normal, device=x.device), x.T)
+        sketch = inner(upload(normal, x.device), x.T)
         x = inner(orthonormal(inner(orthonormal(sketch), x)), x.T)
     return orthonormal(x)
 
@@ -33,13 +34,13 @@ def principal_axes(x: Tensor, count: int, seed: int) -> Tensor:
 def means_by(x: Tensor, keys: np.ndarray) -> Tensor:
     """For each row of [N, D], the mean of the rows that have its key."""
     _, places, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    order, lengths = (torch.as_tensor(a, device=x.device) for a in (places.argsort(), sizes))
-    means = torch.segment_reduce(x[order], "mean", lengths=lengths)
-    return means[torch.as_tensor(places, device=x.device)]
+    order, lengths = (upload(a, x.device) for a in (places.argsort(), sizes))
+    means = torch.segment_reduce(x[order], "mean", lengths=lengths, unsafe=True)
+    return means[upload(places, x.device)]
 
 
 def whitener(deviations: Tensor, shrinkage: float, scale: Tensor) -> Tensor:
-    """W [D, D] for which x @ W.T has the scatter of [N, D] deviations evened out.
+    """W [D, D] for which x @ W.T whitens the scatter of [N, D] deviations.
 
     Directions with under `shrinkage` of the total scatter are left about as they are.
     """
@@ -88,9 +89,9 @@ def _nystroem(
     Forming its normal equations would take N·M² products, so they are solved by iteration. The
     centres, each standing for `represented` [M] of the weight, give a rough inverse of them.
     """
-    kernels = memory.allocate((len(units), len(centres)), units.device).split(_ROWS)
+    kernels = memory.allocate((len(units), len(centres)), centres.device).split(_ROWS)
     for block, some in zip(kernels, units.split(_ROWS), strict=True):
-        block.copy_(kernel(some, centres, gamma))
+        block.copy_(kernel(some.to(centres), centres, gamma))
     among = kernel(centres, centres, gamma)
     among.diagonal().add_(1e-2)
     factor = Cholesky(among)
@@ -99,7 +100,7 @@ def _nystroem(
         """Σ kernels.T @ (balance · values), over blocks that are read from memory once."""
         total = targets.new_zeros(targets.shape[1], len(centres))
         for first, block in zip(range(0, len(units), _ROWS), kernels, strict=True):
-            rows, block = slice(first, first + _ROWS), block.to(units.device)
+            rows, block = slice(first, first + _ROWS), block.to(centres.device)
             total += inner((values(block, rows) * balance[rows, None]).T, block.T)
         return total.T
 
@@ -137,21 +138,24 @@ def solve_ridge(
     ridge: float,
     most_centres: int,
     seed: int,
+    device: torch.device,
 ) -> tuple[np.ndarray, Tensor]:
     """Which of the points [N, R] are centres, and their weights. `balance` [N] weighs points."""
     sizes = np.bincount(labels)
-    targets = units.new_tensor(np.eye(len(sizes))[labels] - 1 / len(sizes))
-    weighing = units.new_tensor(balance)
+
+    def floats(values: np.ndarray) -> Tensor:
+        return upload(values.astype(np.float32), device)
+
+    targets, weighing = floats(np.eye(len(sizes))[labels] - 1 / len(sizes)), floats(balance)
     if len(units) <= most_centres:
-        return np.arange(len(units)), solve_exactly(units, targets, ridge / weighing, gamma)
+        weights = solve_exactly(units.to(device), targets, ridge / weighing, gamma)
+        return np.arange(len(units)), weights
     rarity = np.sqrt(sizes[labels])  # of being drawn: small classes get more than their share
     lots = np.random.default_rng(seed).random(len(units)) * rarity
     chosen = np.sort(lots.argsort()[:most_centres])
-    centres = units[torch.as_tensor(chosen, device=units.device)]
+    centres = units[upload(chosen, units.device)].to(device)
     stands_for = balance * rarity
-    weights = _nystroem(
-        units, centres, targets, weighing, units.new_tensor(stands_for[chosen]), gamma, ridge
-    )
+    weights = _nystroem(units, centres, targets, weighing, floats(stands_for[chosen]), gamma, ridge)
     return chosen, weights.contiguous()
 
 
@@ -200,6 +204,8 @@ def fit_ridge(
     units = normalize(inner(x, whitening), dim=1)
     sizes = np.bincount(labels)
     balance = sizes[sizes > 0].mean() / sizes[labels]  # classes count equally
-    chosen, weights = solve_ridge(units, labels, balance, gamma, ridge, MOST_CENTRES, seed)
-    centres = units[torch.as_tensor(chosen, device=x.device)]
+    chosen, weights = solve_ridge(
+        units, labels, balance, gamma, ridge, MOST_CENTRES, seed, x.device
+    )
+    centres = units[upload(chosen, x.device)]
     return KernelRidge(mean, inner(whitening, axes.T), centres, weights, gamma)

@@ -1,4 +1,4 @@
-"""The default system: kernel ridge on many views of a clip, and on altered copies of it.
+"""The default system: kernel ridge on many views of a clip, and on augmented copies of it.
 
 Its blend has no weights to fit, so it cannot overfit a few hundred recordings.
 """
@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ascgpu.core.errors import UserError, listing
+from ascgpu.core.frames import Frames, upload
 from ascgpu.core.settings import INSTANCE, NOT_EMPTY, Count, Positive, Share, Text, described, whole
 from ascgpu.features.augmentation import Copies, plain_sounds
 from ascgpu.features.base import Input
@@ -28,7 +29,7 @@ from ascgpu.features.views import (
     Summary,
 )
 from ascgpu.pipeline.clips import Clips
-from ascgpu.solvers.joined import JoinedRidge, fit_joined, with_detector
+from ascgpu.solvers.joined import MOST_EXACT, JoinedPoints, JoinedRidge, with_detector
 from ascgpu.solvers.linear import inner
 from ascgpu.solvers.ridge import KernelRidge, fit_ridge, principal_axes
 from ascgpu.systems import background, separate_views
@@ -70,7 +71,12 @@ SPARE_VIEWS: dict[str, View] = {
 _FOR_SPECTRA = "centred_patterns", "slow_patterns", "changes", "comovement"
 _FOR_ANY_VALUES = "fisher", "ivector"
 _SHIPPED = STANDARD_VIEWS | SPARE_VIEWS
-_MANY_CLIPS = 2000  # beyond this, each has one copy at most
+_MANY_CLIPS = 2000  # beyond this, each has one augmented copy at most, and patterns take a byte
+# Where the ridge is too large to solve exactly, a view keeps fewer axes. The shrinkage is a share of
+# the scatter along them, and grows.
+_AXES_OF_MANY, _SHRINKAGE_GAIN = 96, 5
+_BLOCK_CLIPS = 4000  # reduced at a time. The WCCN is fitted to the first block, a random sample
+_CACHED_ROWS = 512
 _MOST_FOR_AXES = 2000  # clips
 _MOST_AGAINST_PLAIN = 2500  # clips and copies
 _PLAIN = 0.3  # the detector's output from which a clip is plain noise or a plain tone
@@ -82,11 +88,11 @@ class Ensemble(System):
     use: Annotated[tuple[Text, ...], NOT_EMPTY] | None = None  # None: all but the spare views
     # One more view, "pretrained", whatever `use` names.
     pretrained: Annotated[Pretrained, INSTANCE, described("a pretrained feature")] | None = None
-    copies: Annotated[int, whole(0, 3)] = 3  # altered ones of each training clip
+    copies: Annotated[int, whole(0, 3)] = 3  # augmented ones of each training clip
     matched_share: Share = 0.4  # of the ridge that learns without copies
     separate_weight: Positive = 0.25  # of a view of another feature, which has a ridge to itself
     rarity: Share = 0.6  # a class's scores grow by (mean size / its size) to this power
-    dimensions: Count = 256  # principal axes kept of each view
+    dimensions: Count = 256  # kept of each view by PCA
     shrinkage: Positive = 0.003
     gamma: Positive = 0.7
     ridge: Positive = 0.03
@@ -137,15 +143,22 @@ class Ensemble(System):
                     n: v for n, v in views.items() if n not in _FOR_SPECTRA or v != _SHIPPED[n]
                 }
             views = {name: _of_any_values(view) for name, view in views.items()}
+        if is_large := data.clips > _MANY_CLIPS:
+            views = {name: _quantised(view) for name, view in views.items()}
         return self._suited(
             views or self.used_views,
             rate=data.rate if data.input == "audio" else SuitedEnsemble.rate,
             width=data.width,
-            is_large=data.clips > _MANY_CLIPS,
+            is_large=is_large,
         )
 
     def fit(self, task: Task) -> Model:
         return self._suited(self.used_views).fit(task)
+
+
+def _quantised(view: View) -> View:
+    is_joined = isinstance(view, Patterns) and isinstance(view.of, FieldLogMel)
+    return replace(view, quantised=True) if isinstance(view, Patterns) and is_joined else view
 
 
 def _of_any_values(view: View) -> View:
@@ -207,7 +220,7 @@ class SuitedEnsemble(Ensemble):
 
 @dataclass(frozen=True)
 class Reduction:
-    """A view on its principal axes."""
+    """A view after PCA."""
 
     view: Summary
     mean: Tensor  # [D]
@@ -216,13 +229,18 @@ class Reduction:
     @staticmethod
     def of(view: Summary, task: Task, dimensions: int) -> "Reduction":
         sample = np.random.default_rng(task.seed).permutation(len(task.labels))[:_MOST_FOR_AXES]
-        x = separate_views.vectors_of(view, task.clips.select(np.sort(sample))).to(task.device)
+        x = separate_views.vectors_of(view, task.clips.select(np.sort(sample))).to(
+            task.device, torch.float32
+        )
         mean = inner(x.new_full((1, len(x)), 1 / len(x)), x.T)[0]
         return Reduction(view, mean, principal_axes(x.sub_(mean), dimensions, task.seed))
 
-    def __call__(self, rows: Tensor) -> Tensor:
-        """The view's rows for N clips give [N, R]. They are overwritten."""
-        return inner(rows.to(self.mean).view(-1, len(self.mean)).sub_(self.mean), self.axes)
+    def __call__(self, clips: Frames) -> Tensor:
+        """The view's rows for N clips, or for their N copies, give [N, R]."""
+        blocks = (block.gather().to(self.mean) for block in clips.in_groups(_CACHED_ROWS))
+        return torch.cat(
+            [inner(x.view(-1, len(self.mean)).sub_(self.mean), self.axes) for x in blocks]
+        )
 
 
 @dataclass(frozen=True)
@@ -235,7 +253,7 @@ class JoinedViews:
     matched_views: tuple[int, ...]
 
     def reduced(self, clips: Clips) -> list[Tensor]:
-        return [reduce(clips[reduce.view].gather()) for reduce in self.reductions]
+        return [reduce(clips[reduce.view]) for reduce in self.reductions]
 
     def scores(self, clips: Clips) -> tuple[dict[str, Tensor], Tensor]:
         """[clips, classes] by ridge, and how plain each clip is."""
@@ -248,54 +266,53 @@ class JoinedViews:
 
 
 @lru_cache(64)
-def _of_plain_sounds(view: Summary, bands: int, rate: int, device: torch.device) -> Tensor:
+def _of_plain_sounds(view: Summary, bands: int, rate: int, device: torch.device) -> Frames:
     assert isinstance(view.of, FieldLogMel)
-    return view.summarise_batch(plain_sounds(view.of, bands, rate, device)).gather()
+    return view.summarise_batch(plain_sounds(view.of, bands, rate, device))
 
 
 def _fit_joined_views(system: SuitedEnsemble, task: Task) -> JoinedViews:
-    named, count, clips = system.joined_views, system.copy_count, len(task.labels)
-    reductions = [Reduction.of(view, task, system.dimensions) for view in named.values()]
-    originals = [reduce(task.clips[reduce.view].gather()) for reduce in reductions]
-    everything = [
-        torch.cat([x, reduce(task.clips[system.copies_of(reduce.view)].gather())]) if count else x
-        for x, reduce in zip(originals, reductions, strict=True)
-    ]
-    owners = np.concatenate([np.arange(clips), np.arange(clips).repeat(count)])
+    named, count, total = system.joined_views, system.copy_count, len(task.labels)
+    is_exact = total * (1 + count) <= MOST_EXACT
+    dimensions = system.dimensions if is_exact else min(system.dimensions, _AXES_OF_MANY)
+    reductions = tuple(Reduction.of(view, task, dimensions) for view in named.values())
+    places = tuple(place for place, name in enumerate(named) if name not in ROBUST_ONLY)
+    places = places if system.matched_share else ()
 
-    def fitted(
-        views: list[Tensor], rows: np.ndarray, shrinkage: float
-    ) -> tuple[JoinedRidge, np.ndarray]:
-        return fit_joined(
-            views,
-            task.labels[rows],
-            task.groups[rows],  # a copy is in its clip's group
-            shrinkage=shrinkage,
-            gamma=system.gamma,
-            ridge=system.ridge,
-            seed=task.seed,
-        )
+    shrinkage = system.shrinkage * (1 if is_exact else _SHRINKAGE_GAIN)
 
-    robust, centres = fitted(everything, owners, system.shrinkage)
+    shuffled = np.random.default_rng(task.seed).permutation(total)
+    blocks = [*map(np.sort, np.array_split(shuffled, 1 if is_exact else -(-total // _BLOCK_CLIPS)))]
+    # The clip behind each point: a block's clips, then their copies, which are in their groups.
+    originals = np.concatenate(blocks)
+    owners = np.concatenate([np.append(block, block.repeat(count)) for block in blocks])
+    is_first = np.concatenate(
+        [np.append(b >= 0, np.tile(np.arange(count) == 0, len(b))) for b in blocks]
+    )
+    with_copies = JoinedPoints(task.labels[owners], task.groups[owners], shrinkage)
+    alone = JoinedPoints(task.labels[originals], task.groups[originals], shrinkage / 3)
+    for clips in map(task.clips.select, blocks):
+        views = [reduce(clips[reduce.view]) for reduce in reductions]
+        if places:
+            alone.add([views[place] for place in places])
+        if count:
+            copies = (reduce(clips[system.copies_of(reduce.view)]) for reduce in reductions)
+            views = [torch.cat(both) for both in zip(views, copies, strict=True)]
+        with_copies.add(views)
+    robust, centres = with_copies.fit(system.gamma, system.ridge, task.seed)
+    matched = alone.fit(system.gamma, system.ridge, task.seed)[0] if places else None
+
     # Plain sounds are told from the clips and from their first copies, which are in noise.
-    known = np.flatnonzero((centres < clips) | ((centres - clips) % max(1, count) == 0))
+    known = np.flatnonzero(is_first[centres])
     known = np.sort(np.random.default_rng(task.seed).permutation(known)[:_MOST_AGAINST_PLAIN])
     plain = [
         reduce(
-            _of_plain_sounds(
-                reduce.view, system.bands_of(reduce.view), system.rate, task.device
-            ).clone()
+            _of_plain_sounds(reduce.view, system.bands_of(reduce.view), system.rate, task.device)
         )
         for reduce in reductions
     ]
     robust = with_detector(robust, known, plain, system.ridge)
-    places = tuple(place for place, name in enumerate(named) if name not in ROBUST_ONLY)
-    if not (places and system.matched_share):
-        return JoinedViews(tuple(reductions), robust, None, ())
-    matched, _ = fitted(
-        [originals[place] for place in places], owners[:clips], system.shrinkage / 3
-    )
-    return JoinedViews(tuple(reductions), robust, matched, places)
+    return JoinedViews(reductions, robust, matched, places)
 
 
 @dataclass(frozen=True)
@@ -338,7 +355,7 @@ def _fit(system: SuitedEnsemble, task: Task) -> BlendModel:
     clips = np.bincount(task.labels, task.shares)
     tiles = np.bincount(task.labels) / clips  # more of one clip raise a score, but teach little
     boosts = (clips.mean() / clips) ** system.rarity * tiles.mean() / tiles
-    return BlendModel(joined, separate, shares, torch.tensor(boosts, device=task.device).float())
+    return BlendModel(joined, separate, shares, upload(boosts.astype(np.float32), task.device))
 
 
 def fit_separate_views(system: SuitedEnsemble, task: Task) -> SeparateViews:

@@ -86,10 +86,8 @@ def test_copies_are_crops_in_noise_or_through_a_fixed_filter():
 
 
 def test_only_training_clips_and_their_copies_are_learned_from(monkeypatch):
-    seen, fit_joined = [], ensemble.fit_joined
-    monkeypatch.setattr(
-        ensemble, "fit_joined", lambda *a, **k: seen.append(a[2]) or fit_joined(*a, **k)
-    )
+    seen, points = [], ensemble.JoinedPoints
+    monkeypatch.setattr(ensemble, "JoinedPoints", lambda *a: seen.append(a[1]) or points(*a))
     clips, numbers = [beeps(3 + 8 * (n % 2), n, 0.5) for n in range(8)], np.arange(8)
     ascgpu.cross_validate(
         ascgpu.read(clips, numbers % 2, groups=numbers, folds=numbers // 4, rate=16000)
@@ -122,15 +120,10 @@ def test_joined_ridge_equals_scikit_learn_on_its_own_units():
         torch.tensor(rng.standard_normal((1120, d)) + np.arange(1120)[:, None] % 3).float()
         for d in (4, 7)
     ]
-    model, _ = joined.fit_joined(
-        [x[:1100] for x in parts],
-        labels,
-        np.arange(1100) // 2,
-        shrinkage=0.003,
-        gamma=0.7,
-        ridge=0.5,
-        seed=0,
-    )
+    points = joined.JoinedPoints(labels, np.arange(1100) // 2, shrinkage=0.003)
+    for block in slice(600), slice(600, 1100):
+        points.add([x[block] for x in parts])
+    model, _ = points.fit(gamma=0.7, ridge=0.5, seed=0)
     units = model.joining(parts).numpy()
     np.testing.assert_allclose(np.linalg.norm(units[:, :4], axis=1), 0.5**0.5, 1e-5)
     oracle = KernelRidge(alpha=0.5, kernel="rbf", gamma=0.35).fit(
