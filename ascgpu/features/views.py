@@ -259,6 +259,13 @@ def modulation(clips: Frames) -> Tensor:
     return (torch.stack(rates, 2) + 1e-2).log().flatten(1)
 
 
+def _counts(bins: Tensor, size: int) -> Tensor:
+    """`bincount`, which on a GPU would wait for the highest bin."""
+    if bins.is_cpu:
+        return torch.bincount(bins, minlength=size)
+    return bins.new_zeros(size).index_add_(0, bins, bins.new_ones(1).expand(len(bins)))
+
+
 def patterns(clips: Frames, view: Patterns) -> Tensor:
     clips = _averaged(clips.centred() if view.centred else clips, view.averaged)
     bands, across, device = clips.width, view.band_step, clips.values.device
@@ -284,7 +291,7 @@ def patterns(clips: Frames, view: Patterns) -> Tensor:
                 codes.add_(differs, alpha=1 << bit)
         bins = differs.view(torch.int32).view(-1, width).copy_(codes.view(-1, width))
         bins.add_(by_band).add_(by_row[:, None])
-        counts = torch.bincount(bins.view(-1), minlength=256 * (view.zones + 1) * len(clips))
+        counts = _counts(bins.view(-1), 256 * (view.zones + 1) * len(clips))
         histograms.append(counts.view(len(clips), -1)[:, :-256])
     shares = torch.cat(histograms, 1) / upload(clips.lengths, device)[:, None]
     roots = shares.add_(2.0**-100).sqrt_().sub_(2.0**-50)  # exact, and a root of 0 is slow on a CPU
