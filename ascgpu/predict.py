@@ -49,7 +49,8 @@ def _parser() -> argparse.ArgumentParser:
         "--report", type=Path, metavar="DIR", help="write a page with totals and examples, and CSVs"
     )
     add("--no-audio", action="store_true", help="keep audio and spectrograms off that page")
-    add("--overwrite", action="store_true", help="replace label files or an events.csv that differ")
+    add("--timezone", metavar="ZONE", help="of its days and hours, such as Europe/Paris or UTC+2")
+    add("--overwrite", action="store_true", help="also replace files that were changed by hand")
     add("--cache-dir", metavar="DIR", help="for finished files (default: the user's cache folder)")
     add = parser.add_argument_group(
         "windows, which events take from the model by default"
@@ -71,7 +72,8 @@ def _arguments() -> argparse.Namespace:
         "--output and --format raven need --events": (args.output or args.format == "raven")
         and not args.events,
         "with --report, --format needs --events": args.report and is_labels and not args.events,
-        "--no-audio needs --report": args.no_audio and not args.report,
+        "--no-audio and --timezone need --report": (args.no_audio or args.timezone)
+        and not args.report,
         "a DCASE submission labels whole files: leave out --window or --events": has_times
         and args.format.startswith("dcase"),
         "a DCASE submission needs a class for each file: leave out --min-probability": (

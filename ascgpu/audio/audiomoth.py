@@ -6,13 +6,15 @@ first, of the number of sectors that it stands for. Its other samples are 0.
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
 from ascgpu.audio.blocks import Block, Findings, silence
 from ascgpu.audio.byte_range import ByteRange
 from ascgpu.audio.formats import SampleFormat
-from ascgpu.audio.wav import WavHeader, sample_blocks
+from ascgpu.audio.wav import HEAD_BYTES, WavHeader, opened, sample_blocks
 from ascgpu.core.errors import BadFile
 
 _SECTOR_BYTES, _SECTOR_SAMPLES, _COUNT_BITS = 512, 256, 32
@@ -40,6 +42,16 @@ def _counting_sectors(content: ByteRange, start: int) -> Iterator[tuple[int, int
             if count:
                 yield offset + index * _SECTOR_BYTES, count
         offset += len(piece)
+
+
+def has_gaps(path: Path) -> bool:
+    """Whether an editor shows other times than the true ones. A bad file is reported elsewhere."""
+    if path.is_file():
+        with suppress(OSError, BadFile), opened(path) as (content, header):
+            if header and is_triggered(header, content.read_at(0, HEAD_BYTES), str(path)):
+                sectors = _counting_sectors(content.part(0, header.stop), header.start)
+                return any(count > 1 for _, count in sectors)
+    return False
 
 
 def expanded(

@@ -2,6 +2,9 @@
 
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
+from io import FileIO
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -33,6 +36,7 @@ _KNOWN_CHUNKS = {
 _ID3V2_STARTS = b"ID3\2\0", b"ID3\3\0", b"ID3\4\0"
 _ID3V1_BYTES = 128
 _MOST_METADATA_BYTES = 1 << 22  # leaves room for a cover picture
+_TAG_BYTES = 1 << 14
 _MOST_TRAILING_CHUNKS = 64
 _SECTOR_BYTES = 512
 
@@ -241,6 +245,24 @@ def parse_header(content: ByteRange, head: bytes) -> WavHeader:
         is_padded and _uses_low_bytes(content.part(start, stop)),
         head[:4] in (b"RIFX", b"riff") or tag in _MISREAD_BY_FFMPEG,
     )
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[tuple[ByteRange, WavHeader | None]]:
+    """A regular file's content and, if it is a WAV file, its header."""
+    with FileIO(path) as file:
+        content = ByteRange(file, 0, path.stat().st_size)
+        head = content.read_at(0, HEAD_BYTES)
+        yield content, parse_header(content, head) if is_wav(head) else None
+
+
+def metadata(path: Path) -> bytes:
+    """What lies before and after a WAV file's samples. Other formats have their tags first."""
+    with opened(path) as (content, header):
+        if not header:
+            return content.read_at(0, _TAG_BYTES)
+        before = content.read_at(0, min(header.start, _MOST_METADATA_BYTES))
+        return before + content.read_at(header.stop, _MOST_METADATA_BYTES)
 
 
 def _uses_low_bytes(words: ByteRange) -> bool:

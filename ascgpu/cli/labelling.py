@@ -16,6 +16,7 @@ from ascgpu.data.corpus import Corpus
 from ascgpu.data.spans.label_files import audacity_line
 from ascgpu.prediction import Prediction
 from ascgpu.runtime.console import printable, progress_bar, say
+from ascgpu.survey.clock import zone_named
 from ascgpu.survey.field_survey import FieldSurvey, labels_text
 from ascgpu.survey.page import EVENT_COLUMNS, PAGE
 from ascgpu.survey.timeline import plot
@@ -160,22 +161,27 @@ def _save(survey: FieldSurvey, output: Path | None, args: argparse.Namespace) ->
     except UserError as error:
         yield str(error)
     if args.report:
-        survey.save(args.report, not args.no_audio, args.overwrite)
+        try:
+            survey.save(args.report, not args.no_audio, args.overwrite, args.model)
+        except UserError as error:
+            yield str(error)
         (say if args.events and not output else print)(
             f"{survey}\nThe report is {args.report / PAGE}"
         )
 
 
 def label_events(classifier: Classifier, inputs: Corpus, args: argparse.Namespace) -> Iterator[str]:
+    if args.timezone:
+        zone_named(args.timezone)  # a wrong name stops it before the work
     needs_folder = args.format != "csv" and len(inputs) > 1
     output = args.output or (new_output_dir() if needs_folder else None)
     if (prints := args.events and not output) and args.format == "csv":
         emit(csv_row([*EVENT_COLUMNS]))
 
     def show(path: Path, outcome: SurveyedFile | BadFile) -> None:
-        if isinstance(outcome, BadFile):
-            say(f"Error: {path} {outcome}")
-        elif prints and args.format == "csv":
+        if isinstance(outcome, BadFile) or not prints:  # the survey names a bad file
+            return
+        if args.format == "csv":
             for event in outcome.events:
                 times = f"{event.start:.3f}", f"{event.end:.3f}"
                 emit(
@@ -183,13 +189,15 @@ def label_events(classifier: Classifier, inputs: Corpus, args: argparse.Namespac
                         [str(path), *times, event.label, f"{event.probability:.3f}", event.flag]
                     )
                 )
-        elif prints:
+        else:
             emit(labels_text(outcome, args.format, classifier.source.rate))
 
     gc.set_threshold(_YOUNG_OBJECTS)
     survey = classifier.survey(
         inputs, window=args.window, hop=args.hop, min_probability=args.min_probability, on_file=show
     )
+    if args.timezone:
+        survey = survey.in_timezone(args.timezone)
     if survey.files:
         yield from _save(survey, output, args)
     if survey.failures:

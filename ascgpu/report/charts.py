@@ -1,17 +1,22 @@
 """The few charts that results need, as SVG.
 
 Text stays text, so any script shows in the reader's own fonts, and a page takes milliseconds.
+Most are narrow enough for a phone. A wider one shrinks a little on a page, and then scrolls.
 """
 
 import math
+import textwrap
 import unicodedata
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from datetime import date
 from html import escape
 
 BLUE, ORANGE, GREY, INK = "#2f6fb0", "#d9822b", "#9aa3ad", "#1d2733"
 _SERIES = BLUE, GREY, ORANGE, "#3f9b6d"
 _LETTER = 6.9  # pixels, for a narrow letter at the font size used
-_LONGEST = 84
+_LONGEST = 60  # letters of a name; a tip has all
+_NARROW, _NAMES = 420, 150  # pixels of a chart, and the most of them for names beside it
 
 Bar = tuple[float, float, float] | float | None  # a value, perhaps with an interval's ends
 
@@ -28,9 +33,28 @@ def _width(*texts: object) -> float:
     return _LETTER * max((one(_shown(text)) for text in texts), default=0)
 
 
-def _text(x: float, y: float, text: object, anchor: str = "start", extra: str = "") -> str:
+def _text(
+    x: float, y: float, text: object, anchor: str = "start", extra: str = "", most: int = _LONGEST
+) -> str:
     place = f'x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"'
-    return f"<text {place} {extra}>{escape(_shown(text))}</text>"
+    shown, whole = _shown(text, most), _shown(text, 300)
+    tip = f"<title>{escape(whole)}</title>" if shown != whole else ""
+    return f"<text {place} {extra}>{escape(shown)}{tip}</text>"
+
+
+def _beside_or_above(
+    names: Sequence[str], row: float, top: float = 0
+) -> tuple[float, list[float], list[str]]:
+    """Rows with names: where their bars start, the top of each and their end, and the names."""
+    left, above = 20 + _width(*names), 0
+    if left > _NAMES:
+        left, above = 12, 16
+    tops = [top + above + (row + above) * n for n in range(len(names))]
+    texts = [
+        _text(left, y - 2, name) if above else _text(left - 8, y + row / 2 + 4, name, "end")
+        for y, name in zip(tops, names, strict=True)
+    ]
+    return left, [*tops, top + (row + above) * len(names)], texts
 
 
 def _box(
@@ -48,14 +72,22 @@ def _line(points: Sequence[tuple[float, float]], colour: str, width: float = 1) 
 
 def _svg(title: str, width: float, height: float, parts: list[str]) -> str:
     """The parts are drawn below the title, which may have several lines."""
-    lines = [_shown(line, 150) for line in title.split("\n")]
-    top, width = 14 + 17 * len(lines), max(width, 20 + _LETTER * max(map(len, lines)))
+    letters = int((max(width, 300) - 16) / 6.5)
+    lines = [
+        (part, 400 if n else 600)
+        for n, line in enumerate(title.split("\n"))
+        for part in textwrap.wrap(_shown(line, 300), letters)
+    ]
+    top, width = (
+        14 + 17 * len(lines),
+        max(width, 16 + 6.5 * max((len(p) for p, _ in lines), default=0)),
+    )
     heading = "".join(
-        f'<text x="8" y="{19 + 17 * n}" font-weight="{400 if n else 600}">{escape(line)}</text>'
-        for n, line in enumerate(lines)
+        f'<text x="8" y="{19 + 17 * n}" font-weight="{weight}">{escape(line)}</text>'
+        for n, (line, weight) in enumerate(lines)
     )
     wide, high = round(width), round(height + top)
-    size = f'width="{wide}" height="{high}" viewBox="0 0 {wide} {high}"'
+    size = f'width="{wide}" height="{high}" viewBox="0 0 {wide} {high}" style="--wide: {wide}px"'
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} role="img" font-size="12" fill="{INK}" '
         f'font-family="system-ui, sans-serif">{_box(0, 0, wide, high, "#fff")}{heading}'
@@ -81,27 +113,25 @@ def bars(
         for k, some in series.items()
     }
     values = [0, *(value for some in spans.values() for bar in some if bar for value in bar)]
-    ticks, left, wide = _ticks(min(values), max(values)), 20 + _width(*names), 400
-    thick = 14 if len(series) == 1 else 11
-    row, top = thick * len(series) + 6, 20 * (len(series) > 1)
-    bottom = top + row * len(names)
+    thick, key, top, keys = 14 if len(series) == 1 else 11, 8.0, 0, []
+    for label, colour in zip(series, _SERIES if len(series) > 1 else (), strict=False):
+        if not top or key + _width(label) > _NARROW:
+            key, top = 8, top + 20
+        keys += [_box(key, top - 18, 10, 10, colour), _text(key + 14, top - 9, label)]
+        key += 30 + _width(label)
+    left, (*tops, bottom), texts = _beside_or_above(names, thick * len(series) + 6, top)
+    ticks, wide = _ticks(min(values), max(values)), _NARROW - 48 - left
 
     def x(value: float) -> float:
         return left + wide * (value - ticks[0]) / (ticks[-1] - ticks[0])
 
     parts = [_line([(x(t), top), (x(t), bottom)], "#e2e6ea") for t in ticks]
     parts += [_text(x(t), bottom + 14, f"{t:g}", "middle") for t in ticks]
-    parts += [
-        _text(left - 8, top + row * (n + 0.5) + 4, name, "end") for n, name in enumerate(names)
-    ]
-    key = left
-    for place, ((label, some), colour) in enumerate(zip(spans.items(), _SERIES, strict=False)):
-        if len(series) > 1:
-            parts += [_box(key, 2, 10, 10, colour), _text(key + 14, 11, label)]
-            key += 30 + _width(label)
+    parts += keys + texts
+    for place, (some, colour) in enumerate(zip(spans.values(), _SERIES, strict=False)):
         for n, bar in enumerate(some):
             if bar:
-                y = top + row * n + 3 + thick * place
+                y = tops[n] + 3 + thick * place
                 parts.append(
                     _box(min(x(0), x(bar[0])), y, abs(x(bar[0]) - x(0)), thick - 1, colour, 0.8)
                 )
@@ -110,19 +140,21 @@ def bars(
                 parts.append(
                     _text(x(max(0, *bar)) + 5, y + thick - 3, figure, extra='font-size="11"')
                 )
-    return _svg(title, max(key, left + wide + 56), bottom + 24, parts)
+    return _svg(title, _NARROW, bottom + 24, parts)
 
 
 def confusion(title: str, classes: Sequence[str], counts: Sequence[Sequence[int]]) -> str:
     """Rows are true classes, columns predicted ones; the shade is the share of the row."""
-    cell = max(17, min(44, 520 // len(classes)), 6 + 6 * len(str(max(map(max, counts)))))
-    left, side, parts = 20 + _width(*classes), cell * len(classes), []
+    most, digits = 24, len(str(max(map(max, counts))))  # letters of a name, and of a count
+    left = 14 + _width(*(_shown(name, most) for name in classes))
+    cell = max(17, min(44, int(_NARROW - 12 - left) // len(classes)), 6 + 6 * digits)
+    side, parts = cell * len(classes), []
     parts.append(_box(left, 0, side, side, "#f3f5f7"))
     for i, (name, row) in enumerate(zip(classes, counts, strict=True)):
         middle = cell * (i + 0.5) + 4
-        parts.append(_text(left - 6, middle, name, "end"))
+        parts.append(_text(left - 6, middle, name, "end", most=most))
         turn = f'transform="translate({left + middle:.1f} {side + 6}) rotate(-90)"'
-        parts.append(_text(0, 0, name, "end", turn))
+        parts.append(_text(0, 0, name, "end", turn, most))
         for j, count in enumerate(row):
             if count:
                 share, tip = count / sum(row), f"{name} as {classes[j]}: {count}"
@@ -152,10 +184,11 @@ def panels(
     marks: Mapping[str, Sequence[int]] | None = None,
 ) -> str:
     """A small plot for each name, with a line for each fold and perhaps a marked x on each."""
-    across, wide, high, parts = min(5, len(curves)), 188, 104, []
+    across = min(len(curves), 2 if len(curves) <= 16 else 4)
+    wide, high, parts = 188, 104, []
     for n, (name, lines) in enumerate(curves.items()):
         left, top = 54 + wide * (n % across), 20 + high * (n // across)
-        parts += [_text(left - 44, top - 6, _shown(name, 26)), _box(left, top, 124, 62, "#f3f5f7")]
+        parts += [_text(left - 44, top - 6, name, most=26), _box(left, top, 124, 62, "#f3f5f7")]
         if not (values := [value for line in lines for value in line if value is not None]):
             continue
         low, span, steps = min(values), max(values) - min(values), max(map(len, lines)) - 1
@@ -193,25 +226,14 @@ def panels(
 
 def shares(title: str, sizes: Mapping[str, Sequence[int]]) -> str:
     """For each name, one bar divided in proportion to its sizes."""
-    left, parts = 20 + _width(*sizes), []
-    for n, (name, pieces) in enumerate(sizes.items()):
-        parts.append(_text(left - 8, 20 * n + 12, name, "end"))
+    left, tops, parts = _beside_or_above([*sizes], 20)
+    for top, pieces in zip(tops, sizes.values(), strict=False):
         x = left
         for place, size in enumerate(sorted(pieces, reverse=True)):
-            wide = 440 * size / sum(pieces)
-            parts.append(
-                _box(
-                    x,
-                    20 * n,
-                    max(wide - 1, 0.5),
-                    16,
-                    BLUE,
-                    0.9 - 0.35 * (place % 2),
-                    f"{size} frames",
-                )
-            )
+            wide, shade = (_NARROW - 12 - left) * size / sum(pieces), 0.9 - 0.35 * (place % 2)
+            parts.append(_box(x, top + 2, max(wide - 1, 0.5), 16, BLUE, shade, f"{size} frames"))
             x += wide
-    return _svg(title, left + 452, 20 * len(sizes) + 6, parts)
+    return _svg(title, _NARROW, tops[-1] + 6, parts)
 
 
 def lanes(
@@ -244,17 +266,33 @@ def lanes(
 
 
 def calendar(title: str, hours: Sequence[tuple[str, int, float, float]]) -> str:
-    """Days against hours, from the day, the hour, the seconds of a class, and those recorded."""
-    rows = {day: row for row, day in enumerate(dict.fromkeys(day for day, *_ in hours))}
-    most = max(seconds / recorded for *_, seconds, recorded in hours)
-    left, wide, high, small = 72, 11, 14, 'font-size="10"'
-    parts = [_text(left - 6, high * row + 10, day, "end", small) for day, row in rows.items()]
+    """Days against hours, from the day, the hour, the seconds of a class, and those recorded.
+
+    Days are ISO dates in order. Those without recordings are empty rows, up to a month of them.
+    """
+    rows: dict[str, int] = {}
+    for day, *_ in hours:
+        before = next(reversed(rows), day)
+        apart = (date.fromisoformat(day) - date.fromisoformat(before)).days
+        rows[day] = rows.get(before, 0) + min(apart, 31)
+    most, count = max(seconds / recorded for *_, seconds, recorded in hours), rows[day] + 1
+    left, wide, high, small = 72, 11, max(2, min(14, 420 // count)), 'font-size="10"'
+    parts, free = [], 0
+    for day, row in rows.items():
+        if high * row >= free:
+            parts.append(_text(left - 6, high * (row + 0.5) + 3, day, "end", small))
+            free = high * row + 13
+    strokes = defaultdict(list)  # by shade: a path takes a tenth of the bytes of its boxes
     for day, hour, seconds, recorded in hours:
-        shade = 0.3 + 0.7 * seconds / recorded / most if seconds else 0.2
-        tip = f"{day} {hour:02}:00, {seconds:.1f} s of {recorded:.0f} s"
-        place = left + wide * hour, high * rows[day], wide - 1, high - 1
-        parts.append(_box(*place, BLUE if seconds else GREY, shade, tip))
-    bottom = high * len(rows) + 11
+        shade = round(0.3 + 0.7 * seconds / recorded / most, 1) if seconds else 0
+        strokes[shade].append(f"M{hour} {rows[day]}h.9")
+    place = f"translate({left} {high / 2}) scale({wide} {high})"
+    parts += [
+        f'<path transform="{place}" stroke="{BLUE if shade else GREY}" stroke-width=".92" '
+        f'stroke-opacity="{shade or 0.25}" d="{"".join(some)}"/>'
+        for shade, some in strokes.items()
+    ]
+    bottom = high * count + 11
     parts += [_text(left + wide * h, bottom, f"{h} h", "middle", small) for h in range(0, 25, 6)]
     heading = f"{_shown(title, 44)}\ndarkest: {100 * most:.3g}% of the time" if most else title
     return _svg(heading, left + 24 * wide + 14, bottom + 6, parts)

@@ -15,7 +15,8 @@ from ascgpu.audio.cursor import Cursor
 from ascgpu.audio.formats import Source, to_floats
 from ascgpu.core.errors import BadFile
 
-LONGEST = 10.0  # seconds
+_SHORTEST, LONGEST = 2.0, 10.0  # seconds
+_BIT_RATE, _PICTURE_BYTES = 80_000, 35_000
 MOST_BYTES = 12_000_000  # of sounds on a page, which then stays under 20 MB
 _ENCODERS = 3  # threads
 _WIDTH, _HEIGHT, _RANGE = 320, 96, 65.0  # pixels, and dB
@@ -42,14 +43,14 @@ class Example:
 
 @cache
 def _palette() -> np.ndarray:
-    """[64, 3] uint8. Few colours keep the pictures small."""
-    places = np.linspace(0, len(_COLOURS) - 1, 64)
+    """[256, 4] uint8 as ARGB, of which 64 are used. Few colours keep the pictures small."""
+    places = np.arange(256) * (len(_COLOURS) - 1) / 63
     channels = [np.interp(places, range(len(_COLOURS)), values) for values in _COLOURS.T]
-    return np.stack(channels, 1).astype(np.uint8)
+    return np.stack([np.full(256, 255), *channels], 1).astype(np.uint8)
 
 
 def _spectrogram(samples: np.ndarray, rate: int) -> np.ndarray:
-    """[height, width, 3] uint8, with high frequencies on top."""
+    """[height, width] uint8 places in the palette, with high frequencies on top."""
     size = 1 << int(np.ceil(np.log2(0.03 * rate)))
     padded = np.pad(samples, size // 2)
     starts = np.linspace(0, len(samples), _WIDTH).astype(int)
@@ -59,7 +60,7 @@ def _spectrogram(samples: np.ndarray, rate: int) -> np.ndarray:
     bands = np.maximum.reduceat(power, np.round(hertz * size / rate).astype(int), 1)
     levels = 10 * np.log10(bands.T[::-1] + 1e-20)
     shades = (1 + (levels - levels.max()) / _RANGE).clip(0, 1)
-    return _palette()[(63 * shades).astype(int)]
+    return np.ascontiguousarray(63 * shades, np.uint8)
 
 
 def _encoded(encoder: Any, frame: Any) -> bytes:
@@ -70,8 +71,8 @@ def _png(pixels: np.ndarray) -> bytes:
     import av
 
     encoder = av.CodecContext.create("png", "w")
-    encoder.height, encoder.width, encoder.pix_fmt = *pixels.shape[:2], "rgb24"
-    return _encoded(encoder, av.VideoFrame.from_ndarray(pixels, "rgb24"))
+    encoder.height, encoder.width, encoder.pix_fmt = *pixels.shape[:2], "pal8"
+    return _encoded(encoder, av.VideoFrame.from_ndarray((pixels, _palette()), "pal8"))
 
 
 def _mp3(samples: np.ndarray, rate: int) -> bytes:
@@ -82,7 +83,7 @@ def _mp3(samples: np.ndarray, rate: int) -> bytes:
     frame.sample_rate = rate
     encoder: Any = av.CodecContext.create("mp3", "w")
     encoder.sample_rate = next((r for r in _MP3_RATES if r >= rate), _MP3_RATES[-1])
-    encoder.format, encoder.layout, encoder.bit_rate = "fltp", "mono", 80_000
+    encoder.format, encoder.layout, encoder.bit_rate = "fltp", "mono", _BIT_RATE
     encoder.options = {"compression_level": "7"}  # the quick search
     return _encoded(encoder, frame)
 
@@ -94,6 +95,12 @@ def sound_of(samples: np.ndarray, rate: int, marked: tuple[float, float] | None 
     audio = b64encode(_mp3(samples, rate)).decode()
     addresses = f"data:image/png;base64,{picture}", f"data:audio/mpeg;base64,{audio}"
     return Sound(*addresses, len(samples) / rate, rate / 2, marked)
+
+
+def seconds_each(count: int) -> float:
+    """How long `count` sounds can be, if a page is to hold them all."""
+    seconds = (MOST_BYTES / max(1, count) - _PICTURE_BYTES) / (_BIT_RATE / 6)  # in base64
+    return min(LONGEST, max(_SHORTEST, seconds))
 
 
 def within_budget(makers: Sequence[Callable[[], Sound | None]]) -> list[Sound | None]:
@@ -116,10 +123,12 @@ def clock(seconds: float) -> str:
     return f"{start}:{tenths / 10:04.1f}"
 
 
-def sound_at(origin: Origin, start: float, end: float | None, margin: float = 0.0) -> Sound | None:
+def sound_at(
+    origin: Origin, start: float, end: float | None, margin: float = 0.0, longest: float = LONGEST
+) -> Sound | None:
     """The start of this stretch, marked if there is a `margin` around it. None if unreadable."""
     first = max(0.0, start - margin)
-    last = first + LONGEST if end is None else min(end + margin, first + LONGEST)
+    last = first + longest if end is None else min(end + margin, first + longest)
     try:
         with open_origin(origin, Source(), header_only=True) as recording:
             rate = recording.format.rate

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import groupby, repeat
+from pathlib import Path
 
 import numpy as np
 
@@ -56,13 +57,14 @@ class EventFinder:
         return Levels(feature, frames), frames * frame
 
     def _tracks(
-        self, recordings: Sequence[Clip], on_progress: OnProgress
+        self, recordings: Sequence[Clip], on_progress: OnProgress, remarks: dict[Path, str]
     ) -> Iterator[Track | BadFile]:
         wanted, step = self._levels()
         classifier = replace(self.classifier, inputs=(*self.classifier.inputs, wanted))
 
         def windows() -> Iterator[tuple[Clip, Prediction | BadFile, np.ndarray | None]]:
             for placed, batch in classifier.batches(recordings, self.windows):
+                remarks.update(batch.remarks)
                 frames = batch[wanted].contiguous() if len(batch) else None
                 rows = np.split(frames.values.cpu().numpy(), frames.starts[1:]) if frames else []
                 levels = dict(zip(map(id, batch.items), rows, strict=True))
@@ -91,9 +93,9 @@ class EventFinder:
 
     @in_default_modes
     def _of_group(
-        self, recordings: Sequence[Clip], on_progress: OnProgress
+        self, recordings: Sequence[Clip], on_progress: OnProgress, remarks: dict[Path, str]
     ) -> list[list[Event] | BadFile]:
-        tracks = list(self._tracks(recordings, on_progress))
+        tracks = list(self._tracks(recordings, on_progress, remarks))
         by_name = {
             r.name: t for r, t in zip(recordings, tracks, strict=True) if isinstance(t, Track)
         }
@@ -103,27 +105,37 @@ class EventFinder:
             if (track := by_name.get(recording.name)) and len(track.sounds)
             for start, end in track.centred_windows()
         ]
+        failures: dict[str, BadFile] = {}
         for clip, outcome in self.classifier.predict_clips(centred):
-            if isinstance(outcome, Prediction):  # one that is too short leaves it to the regular
+            if isinstance(outcome, Prediction):
                 decided = outcome.at_least(self.min_probability)
                 by_name[clip.name].add(clip.start, clip.end or 0.0, decided, True)
+            # One that its neighbours have made too short leaves it to the regular windows.
+            elif clip.seconds > 0.99 * self.windows.window or "too short" not in str(outcome):
+                failures.setdefault(clip.name, BadFile(f"{outcome} (on its second reading)"))
             on_progress(clip.start)
-        return [track.events() if isinstance(track, Track) else track for track in tracks]
+        outcomes = (failures.get(r.name, t) for r, t in zip(recordings, tracks, strict=True))
+        return [track.events() if isinstance(track, Track) else track for track in outcomes]
 
     def each(
         self,
         recordings: Sequence[Clip],
         workers: int = 1,
         on_progress: OnProgress = lambda seconds: None,
+        remarks: dict[Path, str] | None = None,
     ) -> Iterator[list[Event] | BadFile]:
-        """For each recording in turn: its events, or what is wrong with it."""
+        """For each recording in turn: its events, or what is wrong with it.
+
+        By then `remarks` has what is wrong with it, if it could be used all the same.
+        """
+        remarks = {} if remarks is None else remarks
         finder = replace(
             self, classifier=self.classifier.placed_for([r.origin for r in recordings])
         )
         groups = self.groups(recordings, workers) if recordings else []
         if min(workers, len(groups)) <= 1:
             for group in groups:
-                yield from finder._of_group(group, on_progress)
+                yield from finder._of_group(group, on_progress, remarks)
             return
         is_abandoned = False
 
@@ -134,7 +146,9 @@ class EventFinder:
 
         with ThreadPoolExecutor(workers) as pool:
             try:
-                for outcomes in pool.map(finder._of_group, groups, repeat(carry_on)):
+                for outcomes in pool.map(
+                    finder._of_group, groups, repeat(carry_on), repeat(remarks)
+                ):
                     yield from outcomes
             finally:
                 is_abandoned = True

@@ -3,30 +3,36 @@
 import ctypes
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from ascgpu.audio.arrays import open_origin
 from ascgpu.core import files
 from ascgpu.core.errors import BadFile, UserError, listing
 from ascgpu.core.plain import describe
 from ascgpu.data.corpus import Clip
 from ascgpu.data.spans import label_files
+from ascgpu.prediction import Predictor
 from ascgpu.reading import Place
-from ascgpu.report.media import sound_at
+from ascgpu.report import text
+from ascgpu.report.record import Record, read_record
 from ascgpu.runtime.console import log, progress_bar
 from ascgpu.runtime.store import Store, code_digest, digest, plugin_digest
+from ascgpu.survey.clock import clock_time, zone_named
+from ascgpu.survey.duplicates import duplicates
 from ascgpu.survey.events import EventFinder
-from ascgpu.survey.page import EVENT_COLUMNS, EVENTS, Context, headline, overview, write
-from ascgpu.survey.totals import Event, SurveyedFile, Totals, clock_time
+from ascgpu.survey.page import EVENT_COLUMNS, EVENTS, Context, headline, overview, report
+from ascgpu.survey.saving import renew
+from ascgpu.survey.totals import Event, SurveyedFile, Totals
 
-_MARGIN = 1.0  # seconds that are played before and after an event
 _SECTION = "features"  # of the cache
 _MOST_WORKERS = 4  # beyond this they queue for the interpreter lock
+_Found = tuple[list[Event], int, str | None]  # a file's events, its rate and a remark on damage
 
 
 class _Finished:
@@ -47,12 +53,14 @@ class _Finished:
         facts = path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
         return self._settings and digest(self._settings, *facts)
 
-    def get(self, key: str | None) -> list[Event] | None:
-        entry = key and self.store.get(_SECTION, key)
-        return [Event(*row) for row in json.loads(entry["events"].tobytes())] if entry else None
+    def get(self, key: str | None) -> _Found | None:
+        if not (entry := key and self.store.get(_SECTION, key)):
+            return None
+        rows, rate, remark = json.loads(entry["events"].tobytes())
+        return [Event(*row) for row in rows], rate, remark
 
-    def put(self, key: str, events: list[Event]) -> None:
-        content = json.dumps([*map(astuple, events)]).encode()
+    def put(self, key: str, found: _Found) -> None:
+        content = json.dumps(found, default=astuple).encode()
         self.store.put(_SECTION, key, {"events": np.frombuffer(content, np.uint8)})
 
 
@@ -63,7 +71,7 @@ def _survey_each(
     finished = _Finished(finder)
     clips = {clip.path: clip for clip in recordings}
     keys = {path: finished.key(path) for path in clips}
-    kept = {path: events for path, key in keys.items() if (events := finished.get(key))}
+    kept = {path: found for path, key in keys.items() if (found := finished.get(key))}
     if kept:
         log.info(f"{len(kept)} of {len(keys)} file(s) were finished earlier.")
     with progress_bar(len(keys), "Surveying") as progress:
@@ -75,35 +83,57 @@ def _survey_each(
             progress.update(0)
 
         progress.miniters = 0  # a long file moves nothing but the minutes
-        outcomes = finder.each([clips[path] for path in keys if path not in kept], workers, show)
-        for path, key in keys.items():
-            outcome = kept.get(path) or next(outcomes)
+        remarks: dict[Path, str] = {}
+        rest = [clips[path] for path in keys if path not in kept]
+        outcomes = finder.each(rest, workers, show, remarks)
+
+        def finish(path: Path) -> _Found:
+            if isinstance(events := next(outcomes), BadFile):
+                raise events
+            with open_origin(path, finder.classifier.source, header_only=True) as recording:
+                found = events, recording.format.rate, remarks.get(path)
+            if (key := keys[path]) and finished.key(path) == key:  # else it is being recorded
+                finished.put(key, found)
+            return found
+
+        for path in keys:
             progress.update()
-            if isinstance(outcome, BadFile):
-                yield path, outcome
+            try:
+                events, rate, damage = kept.get(path) or finish(path)
+            except BadFile as error:
+                yield path, error
                 continue
-            if key and path not in kept and finished.key(path) == key:  # else it is being recorded
-                finished.put(key, outcome)
-            began = clock_time(path.name)
-            yield path, SurveyedFile(path.absolute(), clips[path].name, began, outcome)
+            began, doubt = clock_time(path.absolute())
+            if damage and path in kept:  # a file that is read is named then
+                log.warning(f"{path} {damage}; that was used.")
+            if doubt:
+                log.warning(f"{path} {doubt}.")
+            said = tuple(filter(None, (damage, doubt)))
+            yield path, SurveyedFile(path.absolute(), clips[path].name, began, events, rate, said)
     finished.store.trim()
 
 
 def labels_text(file: SurveyedFile, format: str, rate: int) -> str:
+    """`rate` is the model's. Raven refuses a frequency that the file cannot hold."""
     if format == "audacity":
         return "".join(label_files.audacity_line(e.start, e.end, e.label) for e in file.events)
     spans = [(event.start, event.end, event.label, event.probability) for event in file.events]
-    return label_files.raven_table(spans, file.path.name, rate)
+    return label_files.raven_table(spans, file.path.name, min(rate, file.rate))
 
 
-def _differs(path: Path, text: str) -> bool:
-    return path.exists() and path.read_bytes() != text.encode(errors="backslashreplace")
-
-
-def _refusal(paths: list[Path]) -> UserError:
-    return UserError(
-        f"{len(paths)} file(s) hold other labels, perhaps your own, and were left as they are: "
-        f"{listing(paths)}. Choose another folder, or add --overwrite (in Python, overwrite=True)."
+def _model_in_words(classifier: Predictor, run: Path | None) -> str:
+    """A model's file holds no score, but its run's folder does."""
+    record: Record | None = classifier.results
+    if run and not record and (run.is_dir() or run.name == "model.safetensors"):
+        with suppress(UserError, OSError):
+            record = read_record(run if run.is_dir() else run.parent)
+    model = f"The model is {classifier.title}" + (f", from {run}." if run else ".")
+    if not record:
+        return f"{model} Its score is not stored with it."
+    return (
+        f"{model} In cross-validation, its accuracy on {record.clips} clips was "
+        f"{record.accuracy:.1f}% (95% interval {text.span(record.intervals.bootstrap)}). That is "
+        "no measure of the false alarms in a survey."
     )
 
 
@@ -112,74 +142,60 @@ class FieldSurvey(Totals):
     """Prints as a table of the classes' totals."""
 
     failures: dict[str, str]  # what is wrong with each recording that is not among `files`
+    duplicates: dict[str, str]  # each recording that was left out, and the one that it repeats
     finder: EventFinder
-
-    @staticmethod
-    def of(
-        finder: EventFinder, outcomes: Iterable[tuple[Path, SurveyedFile | BadFile]]
-    ) -> "FieldSurvey":
-        surveyed, failures = [], {}
-        for path, outcome in outcomes:
-            if isinstance(outcome, BadFile):
-                failures[str(path)] = str(outcome)
-            else:
-                surveyed.append(outcome)
-        classifier = finder.classifier
-        return FieldSurvey(classifier.classes, classifier.unknown, surveyed, failures, finder)
 
     def __repr__(self) -> str:
         return f"FieldSurvey({headline(self)}; {len(self.failures)} failed)"
 
     def __str__(self) -> str:
-        return overview(self)
+        return overview(self) + f"; {len(self.failures)} failed" * bool(self.failures)
+
+    def in_timezone(self, name: str) -> "FieldSurvey":
+        """With days and hours in this zone, such as `Europe/Paris` or `UTC+2`."""
+        return replace(self, timezone=zone_named(name))
+
+    def _events_text(self) -> str:
+        rows = [(str(f.path), *astuple(e)) for f in self.files for e in f.events]
+        return "".join(map(files.csv_line, [EVENT_COLUMNS, *rows]))
 
     def save_events(self, folder: Place, overwrite: bool = False) -> None:
         """Write events.csv, which `data=table` can train on."""
-        path = Path(folder).expanduser() / EVENTS
-        rows = [(str(f.path), *astuple(e)) for f in self.files for e in f.events]
-        text = "".join(map(files.csv_line, [EVENT_COLUMNS, *rows]))
-        if not overwrite and _differs(path, text):
-            raise _refusal([path])
-        files.write(path, text)
+        renew(Path(folder).expanduser(), {EVENTS: self._events_text()}, overwrite)
 
     def save_labels(self, folder: Place, format: str = "audacity", overwrite: bool = False) -> None:
         """Write an `audacity` or `raven` file for each recording, in folders that mirror theirs.
 
-        Files with other content are left alone, and named in an error once the rest are written.
+        Files that a person changed are left alone, and named in an error after the rest.
         """
         if format not in label_files.SUFFIXES:
             raise UserError(f"format must be audacity or raven; got {format!r}.")
         stems = {file.name: str(Path(file.name).with_suffix("")) for file in self.files}
-        uses, refused = Counter(stem.casefold() for stem in stems.values()), []
+        uses, texts = Counter(stem.casefold() for stem in stems.values()), {}
         for file in self.files:  # a.wav beside a.flac gets a.wav.txt
             stem = stems[file.name] if uses[stems[file.name].casefold()] == 1 else file.name
-            path = Path(folder).expanduser() / (stem + label_files.SUFFIXES[format])
-            text = labels_text(file, format, self.finder.classifier.source.rate)
-            if not overwrite and _differs(path, text):
-                refused.append(path)
-            else:
-                files.write(path, text)
-        if refused:
-            raise _refusal(refused)
+            name = stem + label_files.SUFFIXES[format]
+            texts[name] = labels_text(file, format, self.finder.classifier.source.rate)
+        renew(Path(folder).expanduser(), texts, overwrite)
 
-    def save(self, folder: Place, audio: bool = True, overwrite: bool = False) -> None:
-        """Write survey.html, events.csv and the totals. With `audio`, the page plays examples."""
-        self.save_events(folder, overwrite)
+    def save(
+        self, folder: Place, audio: bool = True, overwrite: bool = False, run: Place | None = None
+    ) -> None:
+        """Write survey.html, events.csv and the totals. With `audio`, the page plays examples.
+
+        It names the model's `run`, and takes its score from there.
+        """
         classifier, windows = self.finder.classifier, self.finder.windows
+        model = _model_in_words(classifier, Path(run).expanduser() if run else None)
         method = (
-            f"{classifier.title}, in windows of {windows.window:g} s that are {windows.hop:g} s "
-            f"apart. A stretch that is silent, unfamiliar to the model, or less probable than "
+            f"{model} Its windows of {windows.window:g} s are {windows.hop:g} s apart. A stretch "
+            "that is silent, unfamiliar to the model, or less probable than "
             f"{self.finder.min_probability:g} is {self.unknown}."
         )
-        write(
-            Path(folder).expanduser(),
-            self,
-            Context(method, classifier.caveats, self.failures),
-            (lambda file, event: sound_at(file.path, event.start, event.end, _MARGIN))
-            if audio and classifier.source.input == "audio"
-            else None,
-        )
+        context = Context(method, classifier.caveats, self.failures, self.duplicates)
+        texts = report(self, context, audio and classifier.source.input == "audio")
         _give_back_memory()
+        renew(Path(folder).expanduser(), {EVENTS: self._events_text(), **texts}, overwrite)
 
 
 def _give_back_memory() -> None:
@@ -195,7 +211,11 @@ def survey(
     on_file: Callable[[Path, SurveyedFile | BadFile], None],
 ) -> FieldSurvey:
     """On a CPU, cores that each take their own files get further than cores that share a batch."""
-    threads, outcomes = torch.get_num_threads(), []
+    if repeats := duplicates(recordings):
+        pairs = listing(f"{name} (as {original})" for name, original in repeats.items())
+        log.warning(f"{len(repeats)} file(s) are duplicates, and count once: {pairs}.")
+    recordings = [recording for recording in recordings if recording.name not in repeats]
+    threads, surveyed, failures = torch.get_num_threads(), [], {}
     if not workers:
         on_cpu = finder.classifier.placed_for([r.origin for r in recordings]).device.type == "cpu"
         workers = min(threads, _MOST_WORKERS) if on_cpu else 1
@@ -204,8 +224,13 @@ def survey(
     try:
         for path, outcome in _survey_each(finder, recordings, workers):
             on_file(path, outcome)
-            outcomes.append((path, outcome))
+            if isinstance(outcome, BadFile):
+                failures[str(path)] = str(outcome)
+                log.warning(f"{path} {outcome}; it is in no total.")
+            else:
+                surveyed.append(outcome)
     finally:
         torch.set_num_threads(threads)
     _give_back_memory()
-    return FieldSurvey.of(finder, outcomes)
+    classes, unknown = finder.classifier.classes, finder.classifier.unknown
+    return FieldSurvey(classes, unknown, surveyed, failures, repeats, finder)

@@ -1,23 +1,25 @@
 """A survey's self-contained page, and its totals as CSV files."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from itertools import zip_longest
-from pathlib import Path
 
 from ascgpu.core import files
 from ascgpu.report import charts, media, page, text
-from ascgpu.survey.totals import Event, SurveyedFile, Totals
+from ascgpu.survey.totals import Event, Seconds, SurveyedFile, Totals
 
 PAGE, EVENTS = "survey.html", "events.csv"
 EVENT_COLUMNS = "path", "start", "end", "label", "probability", "flag"
 _EXAMPLES = 3  # confident ones of each class, and as many doubtful ones
+_DOUBTFUL = 0.9  # below this probability
+_MARGIN = 1.0  # seconds that are played before and after an event
 # The page must stay small. The CSV files have everything.
-_MOST_ROWS, _MOST_COLUMNS, _MOST_CELLS = 500, 24, 20_000
+_MOST_ROWS, _MOST_CELLS, _MOST_HOURS = 500, 4000, 500_000
+_LONGEST_GAP = 366  # days that get empty rows; a longer one is a clock that was reset
 Located = tuple[SurveyedFile, Event]
-Listener = Callable[[SurveyedFile, Event], media.Sound | None]
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Context:
     method: str  # how the events were found, in words
     caveats: tuple[str, ...]  # of the model
     failures: dict[str, str]
+    duplicates: dict[str, str]
 
 
 def _duration(seconds: float) -> str:
@@ -62,52 +65,85 @@ def _chosen(totals: Totals) -> Iterator[tuple[str, Located]]:
             queues.append([("From short to long", located) for located in spread])
             continue
         events.sort(key=lambda located: -located[1].probability)
-        half = min(_EXAMPLES, (len(events) + 1) // 2)
-        queues.append([("Most confident", located) for located in events[:half]])
-        queues.append([("Most doubtful", located) for located in events[half:][::-1][:_EXAMPLES]])
+        doubtful = [
+            e
+            for e in events[::-1][: min(_EXAMPLES, len(events) // 2)]
+            if e[1].probability < _DOUBTFUL
+        ]
+        confident = events[: min(_EXAMPLES, len(events) - len(doubtful))]
+        queues.append(
+            [
+                (heading, located)
+                for pair in zip_longest(confident, doubtful)
+                for heading, located in zip(("Most confident", "Most doubtful"), pair, strict=True)
+                if located
+            ]
+        )
     for turn in zip_longest(*queues):
         yield from filter(None, turn)
 
 
-def _examples(totals: Totals, listen: Listener | None) -> dict[str, dict[str, list[media.Example]]]:
-    """By label and heading."""
-    chosen = list(_chosen(totals))[: _MOST_ROWS * 2]
-    makers = [partial(listen or (lambda *_: None), *located) for _, located in chosen]
-    sounds = media.within_budget(makers)
+def _examples(totals: Totals, audio: bool) -> tuple[dict[str, dict[str, list[media.Example]]], int]:
+    """By label and heading; and how many have no sound, as the page had no room for it."""
+    chosen = list(_chosen(totals))[: max(2 * _MOST_ROWS, len(totals.by_class))]
+    longest = media.seconds_each(2 * len(totals.by_class))
+    margin = min(_MARGIN, longest / 5)
+    sounds = media.within_budget(
+        [
+            partial(media.sound_at, f.path, e.start, e.end, margin, longest)
+            for _, (f, e) in chosen
+            if audio
+        ]
+    )
     examples: dict[str, dict[str, list[media.Example]]] = defaultdict(lambda: defaultdict(list))
-    for (heading, (file, event)), sound in zip(chosen, sounds, strict=False):
+    for (heading, (file, event)), sound in zip(
+        chosen, [*sounds, *[None] * len(chosen)], strict=False
+    ):
         title = f"{event.flag or f'{event.probability:.2f}'}, for {_duration(event.seconds)}"
         place = f"{file.name} at {media.clock(event.start)}"
         examples[event.label][heading].append(media.Example(title, place, sound))
-    return examples
+    return examples, len(chosen) - len(sounds) if audio else 0
 
 
 def _calendars(totals: Totals, labels: list[str]) -> dict[str, str]:
     """Each label's share of every recorded hour, as SVG."""
-    hours = [(key[:10], int(key[11:13]), times) for key, times in totals.by_hour.items()]
-    hours = hours[:_MOST_CELLS]
+    hours = [(key[:10], int(key[11:13]), t, sum(t.values())) for key, t in totals.by_hour.items()]
     return {
         label: charts.calendar(
-            label, [(day, hour, t.get(label, 0.0), sum(t.values())) for day, hour, t in hours]
+            label, [(d, h, t.get(label, 0.0), whole) for d, h, t, whole in hours]
         )
-        for label in (labels[: _MOST_CELLS // len(hours)] if hours else ())
+        for label in (labels[: _MOST_HOURS // len(hours)] if hours else ())
     }
 
 
-def write(folder: Path, totals: Totals, context: Context, listen: Listener | None) -> None:
-    """Without `listen`, the page holds no audio and no spectrograms."""
+def _every_day(totals: Totals) -> dict[str, Seconds]:
+    """With the days on which nothing was recorded, so that a dead recorder shows."""
+    empty: dict[str, Seconds] = {
+        str(first + timedelta(days)): {}
+        for first, last in totals.gaps
+        if (last - first).days < _LONGEST_GAP
+        for days in range((last - first).days + 1)
+    }
+    return dict(sorted((totals.by_day | empty).items()))
+
+
+def report(totals: Totals, context: Context, audio: bool) -> dict[str, str | None]:
+    """The text of each file, or None if this survey has none. `audio` includes spectrograms."""
     labels = [*totals.classes, totals.unknown]
-    by_key = {"day": totals.by_day, "hour": totals.by_hour, "file": totals.by_file}
+    by_key = {"day": _every_day(totals), "hour": totals.by_hour, "file": totals.by_file}
     tables = {key: totals.table(key, times, labels) for key, times in by_key.items()}
+    texts: dict[str, str | None] = {}
     for key, (header, rows) in (tables | {"class": totals.class_table()}).items():
-        if rows:
-            files.write_csv(folder / f"by_{key}.csv", [header, *rows])
-        else:
-            (folder / f"by_{key}.csv").unlink(missing_ok=True)  # an overwritten survey's
+        lines = files.csv_line(header), *map(files.csv_line, rows)
+        texts[f"by_{key}.csv"] = "".join(lines) if rows else None
     heard = [label for label in labels if label in totals.by_class]
-    longest = sorted(heard, key=lambda label: -totals.by_class[label])
-    shown = [label for label in heard if label in longest[:_MOST_COLUMNS]]
-    examples = _examples(totals, listen)
+    most_rows = max(1, min(_MOST_ROWS, _MOST_CELLS // (len(heard) or 1)))
+    examples, unheard = _examples(totals, audio)
+    faults = [
+        *((name, f"{cause}; it is in no total") for name, cause in context.failures.items()),
+        *((file.name, remark) for file in totals.files for remark in file.remarks),
+        *((name, f"is a duplicate of {other}") for name, other in context.duplicates.items()),
+    ]
     content = page.render(
         "survey.html",
         totals=totals,
@@ -116,16 +152,20 @@ def write(folder: Path, totals: Totals, context: Context, listen: Listener | Non
         classes=_class_table(totals),
         # A class that fills most of the time is the background, and comes last.
         labels=sorted(heard, key=lambda label: totals.by_class[label] > totals.seconds / 2),
-        calendars=_calendars(totals, longest),
+        calendars=_calendars(totals, heard),
         examples=examples,
+        unheard=unheard,
+        doubtful=_DOUBTFUL,
         has_audio=any(e.sound for by in examples.values() for some in by.values() for e in some),
         undated=sum(not file.began for file in totals.files),
+        zoneless=sum(not file.began.tzinfo for file in totals.files if file.began),
         tables={
-            key: totals.table(key.capitalize(), dict([*times.items()][:_MOST_ROWS]), shown)
+            key: totals.table(key.capitalize(), dict([*times.items()][:most_rows]), heard)
             for key, times in by_key.items()
             if times
         },
-        is_partial={k: len(t) > _MOST_ROWS or shown != heard for k, t in by_key.items()},
-        failures=[*context.failures.items()][:_MOST_ROWS],
+        is_partial={key: len(times) > most_rows for key, times in by_key.items()},
+        faults=faults,
+        most_rows=_MOST_ROWS,
     )
-    files.write(folder / PAGE, content)
+    return texts | {PAGE: content}

@@ -1,18 +1,16 @@
 """The events of surveyed recordings, and their time by class, file, day and hour."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 from ascgpu.report.text import Table
 
 Seconds = dict[str, float]  # by label
-_CLOCK = re.compile(r"(?<!\d)(\d{4})-?(\d\d)-?(\d\d)[_T$ -](\d\d)[-_]?(\d\d)[-_]?(\d\d)(?!\d)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,16 +30,20 @@ class Event:
 class SurveyedFile:
     path: Path
     name: str  # its path within the survey
-    began: datetime | None  # as its name says
+    began: datetime | None  # with a zone, if its metadata or its name gives one
     events: list[Event]  # they cover it, end to end
+    rate: int = 0  # its own
+    remarks: tuple[str, ...] = ()  # what is wrong with it, though it was used
 
 
-def _by_clock_hour(began: datetime, event: Event) -> Iterator[tuple[datetime, float]]:
+def _by_clock_hour(began: datetime, event: Event, zone: tzinfo) -> Iterator[tuple[str, float]]:
+    """A time without a zone stays as it is: recorders do not follow summer time."""
     start, end = (began + timedelta(seconds=time) for time in (event.start, event.end))
     while start < end:
-        hour = start.replace(minute=0, second=0, microsecond=0)
-        stop = min(end, hour + timedelta(hours=1))
-        yield hour, (stop - start).total_seconds()
+        local = start.astimezone(zone) if start.tzinfo else start
+        into_hour = local - local.replace(minute=0, second=0, microsecond=0)
+        stop = min(end, start - into_hour + timedelta(hours=1))
+        yield f"{local:%Y-%m-%d %H}:00", (stop - start).total_seconds()
         start = stop
 
 
@@ -60,6 +62,18 @@ class Totals:
     classes: tuple[str, ...]
     unknown: str  # the label of what is no class
     files: list[SurveyedFile]
+    timezone: tzinfo | None = field(default=None, kw_only=True)  # that the user asked for
+
+    @cached_property
+    def stated_zones(self) -> set[tzinfo]:
+        return {file.began.tzinfo for file in self.files if file.began and file.began.tzinfo}
+
+    @property
+    def zone(self) -> tzinfo:
+        """Of the days and hours. By default the files' own, or UTC if they differ."""
+        return self.timezone or (
+            next(iter(self.stated_zones)) if len(self.stated_zones) == 1 else UTC
+        )
 
     @cached_property
     def by_file(self) -> dict[str, Seconds]:
@@ -67,19 +81,25 @@ class Totals:
 
     @cached_property
     def by_hour(self) -> dict[str, Seconds]:
-        """By keys such as `2024-05-01 06:00`, for the files whose names give their time."""
+        """By keys such as `2024-05-01 06:00`, for the files whose time is known."""
         totals = _added(
-            (f"{hour:%Y-%m-%d %H:%M}", {event.label: seconds})
+            (hour, {event.label: seconds})
             for file in self.files
             if file.began
             for event in file.events
-            for hour, seconds in _by_clock_hour(file.began, event)
+            for hour, seconds in _by_clock_hour(file.began, event, self.zone)
         )
         return dict(sorted(totals.items()))
 
     @cached_property
     def by_day(self) -> dict[str, Seconds]:
         return _added((hour[:10], seconds) for hour, seconds in self.by_hour.items())
+
+    @property
+    def gaps(self) -> list[tuple[date, date]]:
+        """The first and last of each run of days without recordings."""
+        days, day = map(date.fromisoformat, self.by_day), timedelta(1)
+        return [(one + day, other - day) for one, other in pairwise(days) if other - one > day]
 
     @cached_property
     def by_class(self) -> Seconds:
@@ -107,21 +127,11 @@ class Totals:
         rows: list[list[object]] = [
             [
                 name,
-                *(round(t, 3) for t in (sum(times.values()), *(times.get(n, 0.0) for n in labels))),
+                *(
+                    round(t, 3)
+                    for t in (sum(times.values(), 0.0), *(times.get(n, 0.0) for n in labels))
+                ),
             ]
             for name, times in totals.items()
         ]
         return [key, "recorded", *labels], rows
-
-
-def clock_time(file_name: str) -> datetime | None:
-    """When a recording began, from a name such as `20240501_063000` or `SMA01_20240501_063000`."""
-    for match in _CLOCK.finditer(file_name):
-        with suppress(ValueError):  # a serial number
-            if (
-                1970
-                <= (moment := datetime.strptime("".join(match.groups()), "%Y%m%d%H%M%S")).year
-                < 2200
-            ):
-                return moment
-    return None

@@ -66,12 +66,15 @@ def test_the_survey_page_holds_its_sounds_and_text_stays_text(field_run, week, t
     assert "script" not in page.tags
     for words in odd[1], "<b>undated.wav", "1 file(s) have no time", "This page holds audio":
         assert words in page.text
-    assert page.tags.count("audio") == page.tags.count("img") == 18
+    assert page.tags.count("audio") == page.tags.count("img") == 9  # none is doubtful
     assert set(re.findall(r'(?:src|href)="([^,"]*)', html)) == {
         "data:image/png;base64",
         "data:audio/mpeg;base64",
+        *("#classes", "#class-1", "#class-2", "#class-3"),
     }
-    sound = base64.b64decode(re.findall(r'mpeg;base64,([^"]*)', html)[-1])
+    sound = base64.b64decode(
+        re.findall(r'mpeg;base64,([^"]*)', html)[3]
+    )  # an owl, with its margins
     assert soundfile.info(io.BytesIO(sound)).duration == pytest.approx(3, abs=0.4)
     by_file = read_csv(out / "by_file.csv")
     assert [row["recorded"] for row in by_file] == ["12.0"] * 4
@@ -81,6 +84,8 @@ def test_the_survey_page_holds_its_sounds_and_text_stays_text(field_run, week, t
     with mock.patch.object(media, "MOST_BYTES", 200_000):
         command("predict", model, root, "--report", out).ok()
     assert 100_000 < (out / "survey.html").stat().st_size < 250_000
+    assert all("<audio" in part for part in (out / "survey.html").read_text().split("<h3")[1:])
+    assert "no room for the sound of" in Page(out / "survey.html").text
     command("predict", model, root, "--report", out, "--no-audio").ok()
     assert "base64" not in (out / "survey.html").read_text()
 

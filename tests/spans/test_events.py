@@ -125,11 +125,11 @@ def test_totals_follow_the_clock_past_midnight(classifier, week):
 def test_a_killed_survey_carries_on_but_reuses_nothing_stale(classifier, week, model, tmp_path):
     root, read, of_group = week[0], [], events.EventFinder._of_group
 
-    def watched(finder, origins, on_progress):
+    def watched(finder, origins, *rest):
         if len(read) == 2 and is_killed:
             raise KeyboardInterrupt
         read.extend(origins)
-        return of_group(finder, origins, on_progress)
+        return of_group(finder, origins, *rest)
 
     def files_read(classifier=classifier, **options):
         read.clear()

@@ -1,10 +1,9 @@
-from datetime import datetime
-
+import numpy as np
 import pytest
+import soundfile
 
 import ascgpu
 from ascgpu.data.readers.table import span_of
-from ascgpu.survey.totals import clock_time
 from tests.helpers import save, tone
 from tests.spans.recordings import audacity
 
@@ -38,16 +37,6 @@ def test_times(text, seconds):
 def test_what_is_no_time_is_refused(text):
     with pytest.raises(ascgpu.UserError):
         span_of(text, text)
-
-
-def test_clock_times_in_names():
-    for name in (
-        "20240501_063000.WAV",
-        "SMA01_20240501_063000.wav",
-        "99999999_999999_20240501T063000",
-    ):
-        assert clock_time(name) == datetime(2024, 5, 1, 6, 30)
-    assert [clock_time(name) for name in ("20241301_063000", "120240501_063000", "a")] == [None] * 3
 
 
 def test_audacity_with_frequencies_points_and_windows_line_ends(spans):
@@ -113,3 +102,90 @@ def test_class_folders_with_transcripts_are_no_spans(tones):
     assert ascgpu.read(tones).classes == ("high", "low")
     with pytest.raises(ascgpu.UserError, match="needs labelled spans"):
         ascgpu.read(tones, background="quiet")
+
+
+def raven(columns, *rows):
+    """A row is its begin, its end and its cells of `columns`."""
+    lines = ("\t".join(map(str, (n, "S", 1, *row))) + "\n" for n, row in enumerate(rows, 1))
+    return RAVEN + columns.replace(",", "\t") + "\n" + "".join(lines)
+
+
+TABLE, IN_FILES = "a.Table.1.selections.txt", "Begin File,File Offset (s),Species"
+PAIR = [("a.wav", 2, 3, "owl"), ("a.wav", 8, 9, "frog")]
+CALLS = [("a.wav", 2, 3, "call"), ("a.wav", 8, 9, "call")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a.txt", "2\t3\towl\t0.8\n8\t9\tfrog\t0.6\n", PAIR),
+        ("a.txt", '2\t3\t"barn\towl"\n', [("a.wav", 2, 3, "barn owl")]),
+        ("a.txt", "2.5\towl\n", [("a.wav", 2.5, 2.5, "owl")]),
+        (
+            "a.txt",
+            "2\t3.013\towl\n3\t4\tfrog\n",
+            [("a.wav", 2, 3.013, "owl"), ("a.wav", 3, 4, "frog")],
+        ),
+        ("a.txt", "2\t3\t\n5\t6\tunknown\n8\t9\n", CALLS),
+        (TABLE, raven("Peak Freq (Hz)", (2, 3, 400), (8, 9, 500)), CALLS),
+        (
+            "a.BirdNET.selection.table.txt",
+            raven("Common Name", (2, 3, "owl"), (8, 9, "frog")),
+            PAIR,
+        ),
+        (TABLE, raven(IN_FILES, (2, 3, "old.wav", 2, "owl")), PAIR[:1]),
+        (TABLE, raven(IN_FILES, (22, 23, "b.aif", 2, "owl")), [("b.wav", 2, 3, "owl")]),
+    ],
+)
+def test_label_files_as_people_have_them(spans, name, text, expected):
+    assert spans(name, text) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("a.txt", "2\t3\t0.8\towl\n", "line 1 has a number before its text"),
+        ("a.txt", "2\t2.04\towl\n2.02\t2.06\tfrog\n", "overlaps"),
+        (TABLE, raven("Bird", (2, 3, "owl")), "Bird may hold them"),
+        (TABLE, raven("Begin File,Species", (12, 13, "b.wav", "owl")), "no column File Offset"),
+        (TABLE, raven(IN_FILES, (22, 23, "c.wav", 2, "owl")), "line 2 is about c.wav"),
+        (
+            TABLE,
+            raven(IN_FILES, (8, 9, "a.wav", 6.5, "frog"), (2, 3, "a.wav", 2, "owl")),
+            "line 2 has a Begin Time and a File Offset that disagree",
+        ),
+        (
+            TABLE,
+            raven("Species", (2, 3, "owl")) + "2\tS\t2\t2\t3\tfrog\n",
+            "channel 2 .frog. overlaps .* channel 1",
+        ),
+    ],
+)
+def test_labels_that_could_land_on_the_wrong_sound_are_refused(spans, name, text, words):
+    with pytest.raises(ascgpu.UserError, match=words):
+        spans(name, text)
+
+
+def test_a_selection_that_runs_into_the_next_file_is_a_span_of_each(spans, tmp_path):
+    save(tmp_path / "a.wav", np.zeros(16000), 8000)
+    text = raven(f"{IN_FILES},End File", (1.5, 2.25, "a.wav", 1.5, "owl", "b.wav"))
+    assert spans(TABLE, text) == [("a.wav", 1.5, 2, "owl"), ("b.wav", 0, 0.25, "owl")]
+
+
+def test_another_sites_labels_do_not_land_on_a_file_of_the_same_name(spans, tmp_path):
+    save(tmp_path / "north/Data/x.wav", tone(300))
+    north = 2, 3, r"D:\north\Data\x.wav", 2, "owl"
+    south = 28, 29, r"D:\south\Data\x.wav", 8, "frog"
+    text = raven("Begin Path,File Offset (s),Species", north, south)
+    assert spans("all.selections.txt", text, on_error="skip") == [("north/Data/x.wav", 2, 3, "owl")]
+    assert "south" in spans.corpus.failures["all.selections.txt, line 3"]
+
+
+def test_a_triggered_file_must_be_expanded_before_it_is_labelled(spans, tmp_path):
+    path, samples = tmp_path / "20240501_060000T.wav", np.zeros(4000, np.int16)
+    soundfile.write(path, samples, 8000)
+    assert spans(f"{path.stem}.txt", "0\t0.2\towl\n") == [(path.name, 0, 0.2, "owl")]
+    samples[234:266] = [1 if 200 >> bit & 1 else -1 for bit in range(32)]  # at byte 512
+    soundfile.write(path, samples, 8000)
+    with pytest.raises(ascgpu.UserError, match="expand the file"):
+        ascgpu.read(tmp_path)

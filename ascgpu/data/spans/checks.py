@@ -9,6 +9,10 @@ from ascgpu.data.corpus import Clip, Corpus, DataSettings, Span, clean
 from ascgpu.data.links import members_by_key
 
 _TOUCHING = 0.0015  # seconds by which rounding makes neighbours overlap
+# Edges that are drawn by hand may overlap by so many seconds, and this share of the shorter span.
+_SLIP, _SLIP_SHARE = 0.05, 0.2
+NO_LABEL, _ONLY_CLASS = "has no label", "call"
+_OVERLAP_ADVICE = "A clip has one class and its channels are mixed, so classes cannot overlap. "
 SKIP_ADVICE = "Fix or remove them, or go on without them with data.on_error=skip."
 
 
@@ -60,6 +64,9 @@ def _overlaps(spans: list[Clip]) -> dict[str, str]:
             s for s in sounding if times_of(s)[1] - _TOUCHING > span.start or s.start == span.start
         ]
         for earlier in sounding:
+            slip = min(_SLIP, _SLIP_SHARE * min(earlier.seconds, span.seconds))
+            if times_of(earlier)[1] - span.start < slip:
+                continue
             for one, other in (span, earlier), (earlier, span):
                 fault = f"({one.label}) overlaps {span_in(other).place} ({other.label})"
                 faults.setdefault(span_in(one).place, fault)
@@ -77,7 +84,7 @@ def _with_room(spans: list[Clip], obstacles: list[Clip]) -> Iterator[Clip]:
             if other := next((s for s in nearest if s.label != span.label), None):
                 rooms[id(span)][side] = times_of(other)[1 - side]
             if id(span) in is_obstacle:
-                nearest = [span, *[other] * bool(other)]  # type: ignore[list-item]
+                nearest = [span, other] if other else [span]
     for span in spans:
         (start, end), (earliest, latest) = times_of(span), rooms[id(span)]
         room = min(earliest, start), max(latest, end)
@@ -119,8 +126,25 @@ def _of_file(written: list[Clip], settings: DataSettings) -> tuple[list[Clip], d
     return sorted(usable, key=times_of), faults
 
 
+def _with_one_class_named(corpus: Corpus, settings: DataSettings) -> Corpus:
+    """Those who mark one species seldom type its name. Beside other classes, a blank is a fault."""
+    no_class = {
+        clean(name).casefold() for name in ("", settings.background or "", *settings.ignore)
+    }
+    blank = {id(clip) for clip in corpus.clips if clip.span and clip.span.fault == NO_LABEL}
+    if not blank or any(clip.label.casefold() not in no_class for clip in corpus.clips):
+        return corpus
+    clips = [
+        replace(c, label=_ONLY_CLASS, span=Span(span_in(c).place)) if id(c) in blank else c
+        for c in corpus.clips
+    ]
+    note = f"The spans have no text, so they are one class, named {_ONLY_CLASS}."
+    return replace(corpus, clips=clips, notes=(*corpus.notes, note))
+
+
 def settled(corpus: Corpus, settings: DataSettings) -> Corpus:
     """With its spans checked, and with the background class if one is asked."""
+    corpus = _with_one_class_named(corpus, settings)
     written = [clip for clip in corpus.clips if clip.span]
     if not written and not corpus.failures:
         if settings.background and not any(clip.held_out for clip in corpus.clips):
@@ -138,7 +162,8 @@ def settled(corpus: Corpus, settings: DataSettings) -> Corpus:
         failures |= faults
     if failures and settings.on_error == "stop":
         lines = "".join(f"\n  {place} {fault}" for place, fault in [*failures.items()][:50])
-        raise UserError(f"{len(failures)} span(s) cannot be used:{lines}\n{SKIP_ADVICE}")
+        advice = _OVERLAP_ADVICE * (") overlaps " in lines) + SKIP_ADVICE
+        raise UserError(f"{len(failures)} span(s) cannot be used:{lines}\n{advice}")
     if left_out := sorted(
         {c.label for c in written if not span_in(c).fault} - {c.label for c in clips} - {""}
     ):

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ascgpu.core.errors import UserError, listing
@@ -13,11 +13,20 @@ from ascgpu.data.readers.table import Row, columns_named, is_time, plain_name, s
 from ascgpu.runtime.console import printable
 
 SUFFIXES = {"audacity": ".txt", "raven": ".Table.1.selections.txt"}
+NO_OFFSET = (
+    "has no column File Offset (s). Add that measurement in Raven, and save the table again."
+)
 _RAVEN_LABELS = "annotation", "label", "species", "class", "commonname", "calltype", "tags"
 _RAVEN_HEADER = (
     *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)", "Low Freq (Hz)"),
     *("High Freq (Hz)", "Begin File", "File Offset (s)", "Annotation", "Probability"),
 )
+# Raven's own columns and measurements, in which nobody keeps labels.
+_RAVEN_OWN = re.compile(
+    r"(selection|view|channel|begin|end|file|delta)\b.*|.*\(.*\)", re.IGNORECASE
+)
+_ROUNDING = 0.02  # seconds by which two columns may differ once a spreadsheet has saved them
+_CELL = re.compile(r'("(?:[^"]|"")*"|[^\t]*)(?:\t|$)')
 _QUOTED = re.compile(r'"(([^"]|"")*)"')
 
 
@@ -29,8 +38,12 @@ class Entry:
     start: float = 0.0
     end: float = 0.0
     label: str = ""
-    recording: str | None = None  # the file's name, if the line gives one
     fault: str | None = None  # why it cannot be used
+    # The rest is Raven's. It lays the files that are open together end to end, as a sequence.
+    recording: str = ""  # the name or path of the file in which it begins
+    last_recording: str = ""  # and of the one in which it ends, if that is another
+    lead: float | None = None  # seconds of the sequence before `recording`, if the table tells
+    channel: str = ""
 
 
 def _unquoted(cell: str) -> str:
@@ -40,7 +53,10 @@ def _unquoted(cell: str) -> str:
 
 def _rows(text: str) -> list[Row]:
     lines = enumerate(text.split("\n"), 1)
-    rows = [(n, [clean(_unquoted(clean(c))) for c in line.split("\t")]) for n, line in lines]
+    rows = [
+        (n, [clean(_unquoted(clean(printable(c)))) for c in _CELL.findall(line)])
+        for n, line in lines
+    ]
     return [(number, cells) for number, cells in rows if any(cells)]
 
 
@@ -60,70 +76,108 @@ def format_of(path: Path) -> str | None:
     return "audacity" if not rows or any(is_time(c[0]) and c[1:] for _, c in rows) else None
 
 
-def _entry(line: int, times: list[str], label: str, recording: str | None = None) -> Entry:
-    """`times` are the start and the end, and perhaps the start within `recording`."""
+def _entry(line: int, start: str, end: str, label: str, offset: str = "") -> Entry:
+    """`offset` is the start within the file, where `start` and `end` count through a sequence."""
     try:
-        start, end = span_of(*times[:2])
-        if offset := "".join(times[2:]):
-            start, end = (first := span_of(offset, offset)[0]), round(first + end - start, 6)
+        first, last = span_of(start, end)
+        within = span_of(offset, offset)[0] if offset else first
     except UserError as error:
-        return Entry(line, recording=recording, fault=str(error))
-    return Entry(line, start, end, label, recording, None if label else "has no label")
+        return Entry(line, fault=str(error))
+    lead = first - within
+    return Entry(line, within, round(last - lead, 6), label, lead=lead if offset else None)
 
 
 def _audacity_entries(rows: list[Row]) -> Iterator[Entry]:
+    """As in Audacity, a line may have one time only, and what follows its text is passed over."""
     for line, cells in rows:
-        if len(cells) < 2:
+        start, *rest = filter(None, cells)
+        if start == "\\":  # the frequencies of the label above
+            continue
+        if not (rest and all(cells[:2])):
             yield Entry(line, fault="is not start, end and label, separated by tabs")
-        elif cells[0] != "\\":  # which starts the frequencies of the label above
-            yield _entry(line, cells[:2], " ".join(filter(None, cells[2:])))
+        elif len(rest) == 1 and rest[0][0].isalpha():
+            yield _entry(line, start, start, rest[0])
+        elif rest[2:] and is_time(rest[1]) and not all(map(is_time, rest[2:])):
+            yield Entry(line, fault="has a number before its text: put the label in column 3")
+        else:
+            yield _entry(line, start, rest[0], "".join(rest[1:2]))
 
 
-def _label_column(path: Path, header: list[str], rows: list[Row], chosen: str | None) -> int:
+def _label_column(path: Path, header: list[str], rows: list[Row], chosen: str | None) -> int | None:
     """Raven leaves an empty Annotation column beside the one that its user has added."""
+    columns = [*zip(*(cells for _, cells in rows), strict=False)]
     named = [
         i for name in ([chosen] if chosen else _RAVEN_LABELS) for i in columns_named(header, name)
     ]
-    filled = [i for i in named if any(cells[i : i + 1] not in ([], [""]) for _, cells in rows)]
+    filled = [i for i in named if any(columns[i])]
     if len(filled) > 1:
         raise UserError(
             f"{path}: {' and '.join(header[i] for i in filled)} could each hold the label. "
             "Choose with data.label_column."
         )
-    if not named:
+    if chosen and not named:
+        raise UserError(f"{path} has no column {chosen}. It has: {listing(header, 30)}.")
+    others = [
+        name
+        for name, cells in zip(header, columns, strict=False)
+        if not _RAVEN_OWN.fullmatch(name) and any(c.isdigit() or c[:1].isalpha() for c in cells)
+    ]
+    if others and not (filled or chosen):
         raise UserError(
-            f"{path} has no column {chosen or 'Annotation or Species'}. Name the one that holds "
-            f"the label with data.label_column. It has: {listing(header, 30)}."
+            f"{path} has no labels under Annotation or Species, but {listing(others)} may hold "
+            "them. Choose with data.label_column or, if all are of one class, delete the column."
         )
-    return (filled or named)[0]
+    return filled[0] if filled else None
 
 
-def _raven_entries(path: Path, rows: list[Row], label_column: str | None) -> Iterator[Entry]:
-    (_, header), rows = rows[0], [row for row in rows if row[1] != rows[0][1]]
+def _with_leads_checked(path: Path, entries: list[Entry]) -> Iterator[Entry]:
+    """All lines about one file must agree on where in the sequence that file begins."""
+    leads: dict[str, float] = {}
+    for entry in entries:
+        if entry.lead is not None:
+            leads[entry.recording] = min(
+                leads.get(entry.recording, entry.lead), entry.lead, key=abs
+            )
+    is_sequence = len({entry.recording for entry in entries} - {""}) > 1
+    if is_sequence and not leads:
+        raise UserError(f"{path} covers several recordings, but {NO_OFFSET}")
+    for entry in entries:
+        if entry.lead is None:
+            if not entry.fault and (is_sequence or leads.get(entry.recording, 0) > _ROUNDING):
+                entry = replace(entry, end=0.0, start=0.0, fault="has no File Offset")
+        elif entry.lead < -_ROUNDING or entry.lead - max(0, leads[entry.recording]) > _ROUNDING:
+            fault = "has a Begin Time and a File Offset that disagree: correct one of them"
+            entry = replace(entry, start=0.0, end=0.0, fault=fault)
+        yield entry
+
+
+def _raven_entries(path: Path, rows: list[Row], label_column: str | None) -> list[Entry]:
+    header = rows[0][1]
+    rows = [(n, [*map(cell_value, c), *[""] * len(header)]) for n, c in rows if c != header]
     if not rows:
-        return
+        return []
     label = _label_column(path, header, rows, label_column)
     wanted = (
         ("Begin Time (s)", "Begin Time"),
         ("End Time (s)", "End Time"),
         ("File Offset (s)", "File Offset"),
-        ("Begin File", "Begin Path"),
+        ("Begin Path", "Begin File"),
+        ("End Path", "End File"),
+        ("Channel",),
     )
     columns = [[i for name in names for i in columns_named(header, name)] for names in wanted]
     if not columns[1]:
         raise UserError(f"{path} has no column End Time (s).")
     entries = []
     for line, cells in rows:
-        cells = [*map(cell_value, cells), *[""] * len(header)]
-        *times, file = (cells[places[0]] if places else "" for places in columns)
-        entries.append(_entry(line, times, cells[label], file.replace("\\", "/") or None))
-    # Begin Time counts on through all the files that were open together.
-    if not columns[2] and len({entry.recording for entry in entries} - {None}) > 1:
-        raise UserError(
-            f"{path} covers several recordings, but has no column File Offset (s). Add that "
-            "measurement in Raven, and save the table again."
+        start, end, offset, first, last, channel = (
+            next(filter(None, (cells[i] for i in places)), "").replace("\\", "/")
+            for places in columns
         )
-    yield from entries
+        entry = _entry(line, start, end, "" if label is None else cells[label], offset)
+        last = "" if Path(last).name == Path(first).name else last
+        entries.append(replace(entry, recording=first, last_recording=last, channel=channel))
+    return list(_with_leads_checked(path, entries))
 
 
 def read_entries(path: Path, label_column: str | None = None) -> list[Entry]:
@@ -131,7 +185,7 @@ def read_entries(path: Path, label_column: str | None = None) -> list[Entry]:
     rows = _rows(text_of(path))
     for place, (_, cells) in enumerate(rows):
         if _is_raven_header(cells):
-            return list(_raven_entries(path, rows[place:], label_column))
+            return _raven_entries(path, rows[place:], label_column)
     return list(_audacity_entries(rows))
 
 
