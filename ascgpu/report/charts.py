@@ -46,15 +46,17 @@ def _beside_or_above(
     names: Sequence[str], row: float, top: float = 0
 ) -> tuple[float, list[float], list[str]]:
     """Rows with names: where their bars start, the top of each and their end, and the names."""
-    left, above = 20 + _width(*names), 0
-    if left > _NAMES:
-        left, above = 12, 16
-    tops = [top + above + (row + above) * n for n in range(len(names))]
-    texts = [
-        _text(left, y - 2, name) if above else _text(left - 8, y + row / 2 + 4, name, "end")
-        for y, name in zip(tops, names, strict=True)
-    ]
-    return left, [*tops, top + (row + above) * len(names)], texts
+    left = max([12, *(width for name in names if (width := 20 + _width(name)) <= _NAMES)])
+    tops, texts = [], []
+    for name in names:
+        if 20 + _width(name) > _NAMES:  # it gets a line of its own
+            top += 16
+            texts.append(_text(8, top - 2, name))
+        else:
+            texts.append(_text(left - 8, top + row / 2 + 4, name, "end"))
+        tops.append(top)
+        top += row
+    return left, [*tops, top], texts
 
 
 def _box(

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ascgpu.audio.arrays import open_origin
+from ascgpu.audio.recording import Recording
 from ascgpu.core import files
 from ascgpu.core.errors import BadFile, UserError, listing
 from ascgpu.core.plain import describe
@@ -32,7 +32,7 @@ from ascgpu.survey.totals import Event, SurveyedFile, Totals
 
 _SECTION = "features"  # of the cache
 _MOST_WORKERS = 4  # beyond this they queue for the interpreter lock
-_Found = tuple[list[Event], int, str | None]  # a file's events, its rate and a remark on damage
+_Found = tuple[list[Event], str | None]  # a file's events, and a remark on damage
 
 
 class _Finished:
@@ -56,8 +56,8 @@ class _Finished:
     def get(self, key: str | None) -> _Found | None:
         if not (entry := key and self.store.get(_SECTION, key)):
             return None
-        rows, rate, remark = json.loads(entry["events"].tobytes())
-        return [Event(*row) for row in rows], rate, remark
+        rows, remark = json.loads(entry["events"].tobytes())
+        return [Event(*row) for row in rows], remark
 
     def put(self, key: str, found: _Found) -> None:
         content = json.dumps(found, default=astuple).encode()
@@ -90,8 +90,7 @@ def _survey_each(
         def finish(path: Path) -> _Found:
             if isinstance(events := next(outcomes), BadFile):
                 raise events
-            with open_origin(path, finder.classifier.source, header_only=True) as recording:
-                found = events, recording.format.rate, remarks.get(path)
+            found = events, remarks.get(path)
             if (key := keys[path]) and finished.key(path) == key:  # else it is being recorded
                 finished.put(key, found)
             return found
@@ -99,7 +98,7 @@ def _survey_each(
         for path in keys:
             progress.update()
             try:
-                events, rate, damage = kept.get(path) or finish(path)
+                events, damage = kept.get(path) or finish(path)
             except BadFile as error:
                 yield path, error
                 continue
@@ -109,7 +108,7 @@ def _survey_each(
             if doubt:
                 log.warning(f"{path} {doubt}.")
             said = tuple(filter(None, (damage, doubt)))
-            yield path, SurveyedFile(path.absolute(), clips[path].name, began, events, rate, said)
+            yield path, SurveyedFile(path.absolute(), clips[path].name, began, events, said)
     finished.store.trim()
 
 
@@ -118,7 +117,9 @@ def labels_text(file: SurveyedFile, format: str, rate: int) -> str:
     if format == "audacity":
         return "".join(label_files.audacity_line(e.start, e.end, e.label) for e in file.events)
     spans = [(event.start, event.end, event.label, event.probability) for event in file.events]
-    return label_files.raven_table(spans, file.path.name, min(rate, file.rate))
+    with suppress(BadFile), Recording(file.path, in_memory=False) as recording:
+        rate = min(rate, recording.format.rate)
+    return label_files.raven_table(spans, file.path.name, rate)
 
 
 def _model_in_words(classifier: Predictor, run: Path | None) -> str:

@@ -32,7 +32,6 @@ class SurveyedFile:
     name: str  # its path within the survey
     began: datetime | None  # with a zone, if its metadata or its name gives one
     events: list[Event]  # they cover it, end to end
-    rate: int = 0  # its own
     remarks: tuple[str, ...] = ()  # what is wrong with it, though it was used
 
 

@@ -143,7 +143,7 @@ def test_a_report_is_renewed_but_for_what_a_person_changed(field_run, tmp_path):
 
 
 def test_a_raven_table_stays_within_its_files_band(classifier, tmp_path):
-    survey = classifier.survey(owl(tmp_path / "a.wav"))
-    assert survey.files[0].rate == RATE
-    replace(survey, files=[replace(survey.files[0], rate=6000)]).save_labels(tmp_path, "raven")
+    survey = classifier.survey(path := owl(tmp_path / "a.wav"))
+    save(path, field([], 2, rate=6000), 6000)
+    survey.save_labels(tmp_path, "raven")
     assert "\t3000.0\t" in (tmp_path / "a.Table.1.selections.txt").read_text()
