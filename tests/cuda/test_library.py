@@ -50,6 +50,23 @@ def test_cross_validate_from_tensors_on_the_device(on_both):
     assert_close(*on_both(probabilities), atol=0.02, rtol=0)
 
 
+@pytest.mark.parametrize("system", [QUICK_GMM, "ensemble"], ids=["gmm", "ensemble"])
+def test_waits_do_not_grow_with_the_clips_and_the_input_goes_up_about_once(
+    stand_in, tmp_path, system
+):
+    def counts(total):
+        clips = [tone(300 + 550 * (n % 2), n, 2.0).astype(np.float32) for n in range(total)]
+        data = ascgpu.read(clips, np.arange(total) % 2, groups=range(total), rate=RATE)
+        stand_in.counts.clear()
+        ascgpu.cross_validate(data, system, folds=2, device="cuda", cache_dir=tmp_path / str(total))
+        return stand_in.counts.copy(), sum(clip.nbytes for clip in clips)
+
+    counts(4)  # a process uploads its filters once
+    (few, few_bytes), (many, many_bytes) = counts(8), counts(32)
+    assert 0 < many["synchronisations"] <= few["synchronisations"] + 4
+    assert many["bytes in uploads"] - few["bytes in uploads"] < 1.5 * (many_bytes - few_bytes)
+
+
 def test_a_model_fitted_on_cuda_opens_on_the_cpu(recordings, tmp_path):
     fitted = ascgpu.fit(ascgpu.read(recordings), QUICK_GMM, folds=2, device="cuda")
     fitted.save(tmp_path / "model.safetensors")

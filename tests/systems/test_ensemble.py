@@ -95,6 +95,36 @@ def test_only_training_clips_and_their_copies_are_learned_from(monkeypatch):
     assert [np.bincount(groups).tolist() for groups in seen] == [[4] * 4, [1] * 4] * 2
 
 
+def test_many_clips_are_learned_in_blocks_about_as_well_as_exactly(monkeypatch, tmp_path):
+    rng, labels = np.random.default_rng(0), np.arange(480) % 3
+    ripples = 0.22 * np.sin(np.arange(16) * np.array([[0.5], [1.2], [2.0]]))
+    clips = [rng.standard_normal((30, 16)) + ripples[label] for label in labels]
+    data = ascgpu.read(clips[:240], labels[:240], groups=range(240), input="logmel")
+    system = Ensemble(use=["percentiles", "slopes", "patterns"], copies=1)
+
+    def accuracy(classifier):
+        return (classifier.assess(clips[240:])[0].argmax(1) == labels[240:]).mean()
+
+    exact = ascgpu.fit(data, system, folds=2)
+    monkeypatch.setattr(ensemble, "_MANY_CLIPS", 100)
+    monkeypatch.setattr(ensemble, "_BLOCK_CLIPS", 100)
+    monkeypatch.setattr(ensemble, "MOST_EXACT", 200)
+    monkeypatch.setattr(joined, "MOST_EXACT", 200)
+    monkeypatch.setattr(joined, "_SAMPLED_CENTRES", 200)
+    ascgpu.fit(data, system, folds=2).save(tmp_path / "model.safetensors")
+    in_blocks = ascgpu.load(tmp_path)
+    assert any(getattr(wanted, "quantised", False) for wanted in in_blocks.inputs)
+    assert accuracy(in_blocks) > accuracy(exact) - 0.05 > 0.6
+
+
+def test_quantised_patterns_are_within_half_a_step():
+    frames = torch.randn(50, 60, generator=torch.Generator().manual_seed(0))
+    exact, steps = (
+        views.Patterns(FieldLogMel(), quantised=q).summarise(frames) for q in (False, True)
+    )
+    assert (steps / 64 - exact).abs().max() <= 1 / 128 + 1e-6
+
+
 def test_a_rare_class_is_recalled():
     rng = np.random.default_rng(0)
 
