@@ -57,17 +57,21 @@ def test_importing_changes_nothing_in_the_process():
     program = """
 import gc, logging, os, sys, threading, warnings
 import av, soundfile, soxr, torch, torchaudio
+from torch.utils._python_dispatch import TorchDispatchMode
 
 def state():
     settings = gc.get_threshold(), torch.get_num_threads(), torch.get_rng_state().tolist()
     return settings, dict(os.environ), threading.active_count(), logging.root.handlers[:]
 
-with torch.profiler.profile() as profile:
-    before = state()
+class NoArithmetic(TorchDispatchMode):
+    def __torch_dispatch__(self, function, *_):
+        raise AssertionError(function)
+
+before = state()
+with NoArithmetic():
     import ascgpu, ascgpu.features, ascgpu.systems
     [getattr(ascgpu, name) for name in ascgpu.__all__]
-    assert state() == before
-assert not [event.name for event in profile.events() if event.name.startswith("aten::")]
+assert state() == before
 """
     python("-c", program).ok()
 
