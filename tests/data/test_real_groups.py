@@ -75,6 +75,5 @@ def test_hidden_recordings_give_about_the_true_score(
         link.parent.mkdir(exist_ok=True)
         link.symlink_to(clip.path)
     results = ascgpu.cross_validate(ascgpu.read(tmp_path, input=kind))
-    print(name, naming, results.accuracy)
     assert true_score - below <= results.accuracy <= true_score + above
     assert results.caveats[0].startswith("no groups")
