@@ -32,6 +32,7 @@ from ascgpu.survey.events import EventFinder
 from ascgpu.survey.field_survey import FieldSurvey, survey
 from ascgpu.survey.timeline import smoothed, stream
 from ascgpu.survey.totals import Event, SurveyedFile
+from ascgpu.systems.base import set_to_evaluate
 from ascgpu.systems.open_set import BAND_PROFILE
 
 _Rate = Annotated[int, whole(1, 768_000)]
@@ -65,6 +66,7 @@ class Classifier(Predictor):
         loaded = model_file.read(Path(path).expanduser(), device)
         if not isinstance(loaded, Classifier):
             raise UserError(f"{path} holds no classifier.")
+        set_to_evaluate(loaded.model)  # an older file may hold a module in training mode
         return replace(loaded, device=device, runtime=runtime)
 
     def _clips(self, recordings: Iterable[Any] | Corpus, rate: int | None) -> list[Clip]:

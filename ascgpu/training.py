@@ -23,11 +23,14 @@ from ascgpu.runtime import session
 from ascgpu.runtime.console import log
 from ascgpu.runtime.options import Runtime, RuntimeOptions
 from ascgpu.runtime.store import code_digest, digest, plugin_digest
-from ascgpu.systems.base import Model, System
-from ascgpu.systems.ensemble import Ensemble
+from ascgpu.systems import Cnn, Ensemble, Fusion, Gmm, Hierarchy, Mlp, Svm
+from ascgpu.systems.base import Model, System, Unfinished
+from ascgpu.systems.network import Network
 from ascgpu.systems.open_set import BAND_PROFILE, Familiarity, Recognition
 
-_SYSTEMS = "ensemble", "gmm", "svm", "fusion", "hierarchy", "mlp"
+_SYSTEMS = {
+    kind.__name__.lower(): kind for kind in (Ensemble, Cnn, Gmm, Svm, Fusion, Hierarchy, Mlp)
+}
 
 
 class Training:
@@ -36,7 +39,7 @@ class Training:
     def __init__(self, corpus: Corpus, system: System, seed: int) -> None:
         self.seed, self._asked = checked("seed", seed, Seed), system
         self._corpus, self._clips, self._system = prepare(corpus, system)
-        self._validation: CrossValidation | None = None
+        self._unfinished: Unfinished | None = None
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -64,9 +67,8 @@ class Training:
         )
 
     def _classifier(
-        self, validation: CrossValidation, split: Split, outcomes: list[Outcome]
+        self, model: Model, validation: CrossValidation, split: Split, outcomes: list[Outcome]
     ) -> Classifier:
-        log.info("Training the final model")
         final, task = split.final, validation.task.select(split.final.train)
         inputs = [Tiles(w, final.tile) if final.tile else w for w in self._system.inputs]
         inputs = [wanted for wanted in inputs if not wanted.for_training_only]
@@ -76,63 +78,77 @@ class Training:
             familiarity = Recognition.of(*validation.held_out(outcomes), novelty, task.device)
         else:
             familiarity, inputs = Familiarity.of(task), [*inputs, BAND_PROFILE]
-        details = tuple(outcome.details for outcome in outcomes)
+        recordings = [split.recordings[index] for index in final.train]
         return Classifier(
             classes=task.classes,
             source=self._corpus.source,
             inputs=tuple(dict.fromkeys([*inputs, Duration()])),
-            model=train_fold(self._system, validation.task, final, details),
+            model=model,
             calibration=validation.calibrate(outcomes),
             familiarity=familiarity,
             caveats=tuple(split.caveats),
             system=short_repr(self._asked),
             clip_seconds=round(float(np.median(durations_of(task.clips.inputs)[:, 1])), 3),
-            training_set=TrainingSet.of(fingerprints_of(task.clips), split.recordings),
+            training_set=TrainingSet.of(fingerprints_of(task.clips), recordings),
             device=task.device,
         )
 
     def run(self, final: bool, to_disk: bool = False) -> tuple[Results, Classifier | None]:
-        """Cross-validate, and with `final` train a classifier on all the training data.
+        """Cross-validate, and with `final` train on all the training data, or keep a lone fold's model.
 
-        A run whose outputs go `to_disk` keeps its finished folds in the cache until `forget`.
+        A run whose outputs go `to_disk` keeps its folds and checkpoints in the cache until `forget`.
         """
 
         def require_savable(model: Model) -> None:
             describe(model, Packer())
 
+        if final and any(issubclass(kind, Network) for kind in kinds.classes_in(self._asked)):
+            describe(self._asked, Packer())  # a network is saved as its settings
         task, split = task_and_split(self._corpus, self._clips, self._system, self.seed)
-        validation = self._validation = CrossValidation(
-            self._system,
-            task,
-            self.key if to_disk else None,
-            require_savable if to_disk and final else None,
+        if to_disk and (store := session.current().store):
+            self._unfinished = Unfinished(store, self.key)
+            task = replace(task, unfinished=self._unfinished)
+        validation = CrossValidation(
+            self._system, task, require_savable if to_disk and final else None
         )
-        outcomes = [validation.run(fold) for fold in split.folds]
+        needs_model, model = final or len(split.final.test) > 0, None
+        if needs_model and len(split.folds) == 1:
+            model, outcome = validation.trained_and_scored(split.folds[0])
+            outcomes = [outcome]
+        else:
+            outcomes = [validation.run(fold) for fold in split.folds]
         calibrations = [validation.calibration_for(outcome, outcomes) for outcome in outcomes]
         scores, predictions = scores_of(task, split, outcomes, calibrations)
         classifier, test = None, None
-        if final or len(split.final.test):
-            classifier = self._classifier(validation, split, outcomes)
+        if needs_model:
+            if model is None:
+                log.info("Training the final model")
+                details = tuple(outcome.details for outcome in outcomes)
+                model = train_fold(self._system, task, split.final, details)
+            classifier = self._classifier(model, validation, split, outcomes)
             if len(split.final.test):
                 outcome = score(classifier.model, task, split.final, len(classifier.classes))
                 test, tested = scores_of(task, split, [outcome], [classifier.calibration])
                 predictions += tested
         results = results_of(self._corpus, task, split, scores, predictions, self.config)
         results = replace(
-            results, test=test, final=classifier.model.details if classifier else None
+            results,
+            test=test,
+            final=model.details if model else None,
+            system_type=type(self._asked),
         )
         return results, replace(classifier, results=results) if classifier and final else None
 
     def forget(self) -> None:
-        if self._validation:
-            self._validation.forget()
+        if self._unfinished:
+            self._unfinished.drop_all()
 
 
 def as_system(system: System | str | None) -> System:
     if system is None:
         return Ensemble()
     if isinstance(system, str) and system in _SYSTEMS:
-        return kinds.find(system)()
+        return _SYSTEMS[system]()
     if not isinstance(system, System):
         raise UserError(
             f"system must be a system, such as Gmm(), or one of {listing(_SYSTEMS, 9)}; "
@@ -182,7 +198,8 @@ def fit(
 ) -> Classifier:
     """Train a classifier on all of the data.
 
-    Its probabilities are calibrated by a cross-validation, which is then its `results`.
+    Its probabilities are calibrated by a cross-validation, which is then its `results`. With
+    `folds=1` or one official split there is one training, which leaves that hold-out out.
     """
     _, classifier = _run(data, system, folds, seed, options, final=True)
     assert classifier

@@ -22,6 +22,6 @@ hydra:
       Choices (+clusters and +experiment take a plus sign):
         data: demo, folder, spans, table, dcase, tut2016, tut2017, tau2019, tau2020, esc50,
               urbansound8k
-        system: ensemble, gmm, svm, fusion, hierarchy, mlp
+        system: ensemble, cnn, gmm, svm, fusion, hierarchy, mlp
         +clusters: fixed, manual, auto_ch, auto_db
         +experiment: thesis_manual, report_fusion, report_hierarchy

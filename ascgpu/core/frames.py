@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -134,6 +135,27 @@ class Frames:
         return (
             dense if filling is None else dense.masked_fill_((times >= lengths)[..., None], filling)
         )
+
+    @cached_property
+    def _ranges(self) -> Tensor:
+        """[2, N]: the starts and the lengths, uploaded once."""
+        return upload(np.stack([self.starts, self.lengths]), self.values.device)
+
+    def crops(self, chosen: Tensor, firsts: Tensor, size: int) -> tuple[Tensor, Tensor]:
+        """Of the sequences `chosen` [B], `size` frames from `firsts` [B] on: [B, size, D].
+
+        A sequence that ends too soon starts again. The mask [B, size] is false for its repeats.
+        """
+        starts, lengths = self._ranges.index_select(1, chosen)[..., None]
+        times = torch.arange(size, device=self.values.device)
+        return self.take(starts + (firsts[:, None] + times) % lengths), times < lengths
+
+    def random_crops(self, chosen: Tensor, size: int) -> tuple[Tensor, Tensor]:
+        """`crops` at random places, drawn on the device. A short sequence may start anywhere."""
+        lengths = self._ranges[1].index_select(0, chosen)
+        choices = torch.where(lengths < size, lengths, lengths - (size - 1))
+        firsts = torch.randint(1 << 62, chosen.shape, device=self.values.device) % choices
+        return self.crops(chosen, firsts, size)
 
     def gather(self) -> Tensor:
         """A copy of all sequences, end to end: [sum of lengths, D]."""

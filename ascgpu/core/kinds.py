@@ -32,6 +32,7 @@ SETTINGS = {
     "short_term": "features.short_term.ShortTerm",
     "pretrained": "features.pretrained.Pretrained",
     "field_logmel": "features.logmel.FieldLogMel",
+    "waveform": "features.waveform.Waveform",
     "changes": "features.views.Changes",
     "pooled": "features.views.Pooled",
     "percentiles": "features.views.Percentiles",
@@ -49,6 +50,7 @@ SETTINGS = {
     "fusion": "systems.fusion.Fusion",
     "hierarchy": "systems.hierarchy.Hierarchy",
     "mlp": "systems.mlp.Mlp",
+    "scene_cnn": "systems.cnn.Cnn",  # users' plugins have registered "cnn"
     "ensemble": "systems.ensemble.Ensemble",
 }
 BUILT_IN = SETTINGS | {
@@ -69,6 +71,7 @@ BUILT_IN = SETTINGS | {
     "fusion_model": "systems.fusion.FusionModel",
     "hierarchy_model": "systems.hierarchy.HierarchyModel",
     "mlp_model": "systems.mlp.MlpModel",
+    "trained_network": "systems.network.NetworkModel",
     "embedding": "systems.background.Embedding",
     "ensemble_model": "systems.separate_views.SeparateViews",
     "blend_model": "systems.ensemble.BlendModel",

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from ascgpu.audio.arrays import Origin, Samples
 from ascgpu.audio.formats import Source
 from ascgpu.core.errors import UserError, listing
-from ascgpu.core.settings import FoldCount, Settings, Text, number, whole
+from ascgpu.core.settings import Settings, Text, number, whole
 
 InputKind = Literal["audio", "logmel", "features"]
 UNKNOWN = "unknown"  # what `predict` calls a stretch that it gives to no class
@@ -37,7 +37,7 @@ class InputSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class DataSettings(InputSettings):
-    folds: FoldCount | None = None  # None: the data's own, or else 5
+    folds: Annotated[int, whole(1, 256)] | None = None  # None: the data's own, or 5. 1: a hold-out
     pattern: Text | None = None  # for file names, with (?P<group>...) or (?P<fold>...)
     group_level: Annotated[int, whole(0, 64)] | None = None  # the folder depth of the group
     test: Text | None = None  # a separate test set: a folder, a table, or `evaluation` for TUT's

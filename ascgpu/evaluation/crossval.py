@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,13 +12,12 @@ from ascgpu.core.frames import download
 from ascgpu.data.splits.folds import Fold
 from ascgpu.evaluation.metrics import mean_recall
 from ascgpu.runtime.console import log
-from ascgpu.runtime.session import current, stage
-from ascgpu.runtime.store import digest
+from ascgpu.runtime.session import stage
 from ascgpu.systems.base import Details, Model, OptimisticTask, System, Task, fit
 from ascgpu.systems.calibration import Calibration
 from ascgpu.systems.tiled import fit_tiled
 
-_INNER_FOLDS = 3
+Calibrator = Callable[[np.ndarray], np.ndarray]  # from a fold's scores to its probabilities
 
 
 @dataclass(frozen=True)
@@ -73,30 +72,31 @@ def score(model: Model, task: Task, fold: Fold, classes: int) -> Outcome:
 class CrossValidation:
     system: System
     task: Task
-    # With a key for the whole run, finished folds wait in the cache in case it is killed.
-    run_key: str | None = None
     check_model: Callable[[Model], None] | None = None  # so that a fault shows after one fold
-    _kept: list[str] = field(default_factory=list)
 
-    def _trained_and_scored(self, fold: Fold) -> Outcome:
+    def _logged(self, outcome: Outcome, remark: str = "") -> Outcome:
+        accuracy = mean_recall(self.task.labels[outcome.fold.test], outcome.scores.argmax(1))
+        log.info(f"Fold {outcome.fold.name}: {accuracy:.1f}%{remark}")
+        return outcome
+
+    def trained_and_scored(self, fold: Fold) -> tuple[Model, Outcome]:
         model = train_fold(self.system, self.task, fold)
         if self.check_model:
             self.check_model(model)
-        return score(model, self.task, fold, len(self.task.classes))
+        return model, self._logged(score(model, self.task, fold, len(self.task.classes)))
 
     def run(self, fold: Fold) -> Outcome:
-        store, key = current().store if self.run_key else None, digest(self.run_key, fold.name)
-        self._kept.append(key)
-        if kept := store and store.get("folds", key):
+        """The fold's outcome, which a killed run may have left."""
+        unfinished = self.task.unfinished
+        if kept := unfinished and unfinished.get(fold.name):
             outcome = Outcome(fold, kept["scores"], *json.loads(kept["rest"].tobytes()))
-        else:
-            outcome = self._trained_and_scored(fold)
-            if store:
-                rest = json.dumps([outcome.details, outcome.parts, outcome.novelty]).encode()
-                entry = {"scores": outcome.scores, "rest": np.frombuffer(rest, np.uint8)}
-                store.put("folds", key, entry)
-        accuracy = mean_recall(self.task.labels[fold.test], outcome.scores.argmax(1))
-        log.info(f"Fold {fold.name}: {accuracy:.1f}%" + " (from an unfinished run)" * bool(kept))
+            return self._logged(outcome, " (from an unfinished run)")
+        _, outcome = self.trained_and_scored(fold)
+        if unfinished:
+            rest = json.dumps([outcome.details, outcome.parts, outcome.novelty]).encode()
+            entry = {"scores": outcome.scores, "rest": np.frombuffer(rest, np.uint8)}
+            unfinished.put(fold.name, entry)
+            unfinished.drop_checkpoints()
         return outcome
 
     def held_out(
@@ -112,26 +112,14 @@ class CrossValidation:
         with stage("calibration"):
             return Calibration.of(*self.held_out(outcomes, without))
 
-    def calibration_for(self, outcome: Outcome, outcomes: list[Outcome]) -> Calibration:
-        """From the other folds or, if there are none, from inner folds of the training clips."""
-        if len(outcomes) == 1:
-            fold, task = outcome.fold, self.task.training_for(outcome.fold)
-            outcomes = [
-                self.run(
-                    Fold(
-                        f"{fold.name}, calibration {inner.name}",
-                        fold.train[inner.train],
-                        fold.train[inner.test],
-                        task.groups[inner.train],
-                        fold.tile,
-                    )
-                )
-                for inner in task.inner_folds(_INNER_FOLDS)
-            ]
-        return self.calibrate(outcomes, outcome.fold.test)
-
-    def forget(self) -> None:
-        """Drop the kept folds, once the run's results are safe."""
-        if self.run_key and (store := current().store):
-            for key in self._kept:
-                store.remove("folds", key)
+    def calibration_for(self, outcome: Outcome, outcomes: list[Outcome]) -> Calibrator:
+        """From the other folds. A single fold's groups are halved, and each calibrates the other."""
+        test = outcome.fold.test
+        if len(outcomes) > 1:
+            return self.calibrate(outcomes, test)
+        _, firsts, groups = np.unique(self.task.groups[test], True, True)
+        # In turn, class by class, so that both halves have each class where they can.
+        ranks = self.task.labels[test[firsts]].argsort(kind="stable").argsort()
+        is_odd = ranks[groups] % 2 == 1
+        for_odd, for_even = (self.calibrate(outcomes, test[half]) for half in (is_odd, ~is_odd))
+        return lambda scores: np.where(is_odd[:, None], for_odd(scores), for_even(scores))

@@ -121,7 +121,7 @@ def _split_of_training(corpus: Corpus, clips: list[Clip], prints: np.ndarray, se
     folds = corpus.settings.folds
     if not all(c.span and c.path == clips[0].path and (folds or not c.tests) for c in clips):
         return groups.split_for_training(clips, corpus.grouped_by, prints, folds, seed)
-    clips = in_stretches(clips, folds or groups.DEFAULT_FOLDS)
+    clips = in_stretches(clips, groups.parts_for(folds))
     split = groups.split_for_training(clips, ("stretches of time",), prints, folds, seed)
     note = (
         "There is only one recording, so the folds are separate stretches of its time. They share "

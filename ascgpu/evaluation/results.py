@@ -4,14 +4,25 @@ import csv
 import os
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from ascgpu.core import files
+from ascgpu.core import files, kinds
 from ascgpu.core.errors import UserError
 from ascgpu.evaluation.review import Review
-from ascgpu.report import details, page, text
-from ascgpu.report.record import FIGURES, LABELS, MODEL, PREDICTIONS, RESULTS, Record, read_record
+from ascgpu.report import page, text
+from ascgpu.report.details import Description
+from ascgpu.report.record import (
+    FIGURES,
+    LABELS,
+    MODEL,
+    PREDICTIONS,
+    REPORT,
+    RESULTS,
+    Record,
+    read_record,
+)
 from ascgpu.runtime.console import log
 from ascgpu.runtime.store import file_digest
 
@@ -45,7 +56,10 @@ def _move_in(staged: Path, folder: Path) -> None:
     (folder / FIGURES).mkdir(exist_ok=True)
     if (staged / LABELS).exists():
         _keep_edited_labels(folder)
-    stale = [RESULTS, *(f"{FIGURES}/{name}.svg" for name in details.NAMES)]
+    # The old run's figures are those that its page holds. Any other is the user's.
+    old_page = (folder / REPORT).read_bytes() if (folder / REPORT).is_file() else b""
+    figures = [path for path in (folder / FIGURES).glob("*.svg") if path.read_bytes() in old_page]
+    stale = [RESULTS, *(f"{FIGURES}/{path.name}" for path in figures)]
     stale.append(MODEL if (staged / RUN_KEY).exists() else RUN_KEY)  # a model belongs to its run
     for name in stale:
         (folder / name).unlink(missing_ok=True)
@@ -60,6 +74,16 @@ class Results(Record):
 
     predictions: list[ScoredClip]  # fold by fold, then those of a separate test set
     review: Review | None = field(default=None, compare=False)  # results that were loaded have none
+    # The class of its system. Results that were loaded have only its kind, in `config`.
+    system_type: type | None = field(default=None, compare=False)
+
+    @cached_property
+    def description(self) -> Description:
+        try:
+            system = self.system_type or kinds.find(self.config["system"]["kind"])
+        except UserError:  # of an evaluation, or of a plugin that is not imported
+            return Description()
+        return system.description(self) if hasattr(system, "description") else Description()
 
     def __str__(self) -> str:
         return text.overview(self)

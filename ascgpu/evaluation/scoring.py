@@ -1,6 +1,7 @@
 """From folds' scores to the figures and predictions of the results."""
 
 import platform
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from ascgpu.core import __version__
 from ascgpu.data.corpus import Corpus
 from ascgpu.data.splits.groups import Split
-from ascgpu.evaluation.crossval import Outcome
+from ascgpu.evaluation.crossval import Calibrator, Outcome
 from ascgpu.evaluation.metrics import Trials, log_loss, mean_recall, summary
 from ascgpu.evaluation.results import Results, ScoredClip
 from ascgpu.evaluation.review import Review
@@ -18,7 +19,6 @@ from ascgpu.report.record import FoldScore, Intervals, Scores, Unshared
 from ascgpu.runtime import devices
 from ascgpu.runtime.session import current
 from ascgpu.systems.base import Task
-from ascgpu.systems.calibration import Calibration
 
 _WORST = 20
 
@@ -69,7 +69,7 @@ def _unshared(shared: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> U
 
 
 def scores_of(
-    task: Task, split: Split, outcomes: list[Outcome], calibrations: list[Calibration]
+    task: Task, split: Split, outcomes: list[Outcome], calibrations: Sequence[Calibrator]
 ) -> tuple[Scores, list[ScoredClip]]:
     scored = np.concatenate([outcome.fold.test for outcome in outcomes])
     folds = np.repeat(np.arange(len(outcomes)), [len(outcome.fold.test) for outcome in outcomes])

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ascgpu.core import files
-from ascgpu.report import charts, details, text
+from ascgpu.report import charts, text
 from ascgpu.report.media import Example
 from ascgpu.report.record import FIGURES, REPORT, Record
 
@@ -22,7 +22,7 @@ def figures(record: Record) -> dict[str, str]:
         "confusion": charts.confusion(
             f"Confusion: true class (row) by prediction{caveats}", record.classes, record.confusion
         ),
-        **details.figures(record, caveats),
+        **{n: svg for part in record.description.sections for n, svg in part.figures.items()},
         "time": charts.bars("Seconds by stage", [*seconds], {"": [*seconds.values()]}, 2),
     }
 
@@ -52,7 +52,6 @@ def write_report(
         figures=drawn,
         examples=examples,
         suspects=suspects,
-        subclasses=details.subclasses_of(record),
         settings=json.dumps(record.config, indent=2, ensure_ascii=False),
     )
     files.write(folder / REPORT, page)

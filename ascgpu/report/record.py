@@ -2,12 +2,14 @@
 
 import json
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from ascgpu.core.errors import UserError
+from ascgpu.report.details import Description
 
 FORMAT_VERSION = 1
 RESULTS, PREDICTIONS, MODEL = "results.json", "predictions.csv", "model.safetensors"
@@ -88,6 +90,11 @@ class Record(Scores):
     device: str
     final: dict[str, Any] | None = None  # the final model's details
     test: Scores | None = None  # on the separate test set
+
+    @cached_property
+    def description(self) -> Description:
+        """What the system says of its models' details. A bare record knows no system."""
+        return Description()
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **_plain(self, Record)}

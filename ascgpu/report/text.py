@@ -1,11 +1,10 @@
 """Results as tables and lines of text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from ascgpu.report.details import Table
 from ascgpu.report.record import Record, Scores
-
-Table = tuple[list[str], list[list[object]]]  # a header, and rows
 
 
 def cell_text(cell: object) -> str:
@@ -47,20 +46,6 @@ def span(ends: Sequence[float]) -> str:
     return f"{ends[0]:.1f} to {ends[1]:.1f}"
 
 
-def _weights_of(details: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    """Every fusion weight in a model's details, by the name of its part."""
-    for name, member in details.get("members", {}).items():
-        yield from _weights_of(member, f"{prefix}{name}/")
-        if "weights" in details:
-            yield prefix + name, details["weights"][name]
-
-
-def mean_weights(record: Record) -> dict[str, float]:
-    folds = [dict(_weights_of(fold.details)) for fold in record.folds]
-    by_name = {name: [fold[name] for fold in folds if name in fold] for name in folds[0]}
-    return {name: sum(weights) / len(weights) for name, weights in by_name.items()}
-
-
 def class_table(record: Record) -> Table:
     columns: dict[str, dict[str, Any]] = {
         "Recall %": dict.fromkeys(record.classes, "not tested") | record.recall,
@@ -68,11 +53,7 @@ def class_table(record: Record) -> Table:
         "Precision %": record.precision,
         "F1 %": record.f1,
     }
-    if any(count > 1 for fold in record.folds for count in fold.clusters.values()):
-        columns["Clusters by fold"] = {
-            name: " ".join(str(fold.clusters.get(name, "-")) for fold in record.folds)
-            for name in record.classes
-        }
+    columns |= record.description.class_columns
     if record.test:
         columns["Test set %"] = record.test.recall
     rows = [[name, *(column.get(name) for column in columns.values())] for name in record.classes]
@@ -83,12 +64,17 @@ def other_tables(record: Record) -> list[Table]:
     """By branch, stage or view, and by tag, where a run has those."""
     tables: list[Table] = []
     if record.parts:
-        weights = {name: f"{weight:.2f}" for name, weight in mean_weights(record).items()}
+        more = record.description.part_columns
         rows: list[list[object]] = [
-            [name, part["accuracy"], part["deviation"], *[weights.get(name)] * bool(weights)]
+            [
+                name,
+                part["accuracy"],
+                part["deviation"],
+                *(cells.get(name) for cells in more.values()),
+            ]
             for name, part in record.parts.items()
         ]
-        tables.append((["Part", "Accuracy %", "± over folds", *["Weight"] * bool(weights)], rows))
+        tables.append((["Part", "Accuracy %", "± over folds", *more], rows))
     for tag, subsets in record.by.items():
         rows = [
             [name, s["accuracy"], f"{s['log_loss']:.3f}", s["clips"], "yes" if s["seen"] else "no"]
@@ -135,7 +121,7 @@ def remarks(record: Record) -> list[str]:
     if grouped_by:
         how += f" Groups: {record.split['groups']}, from {' and '.join(grouped_by)}."
     pooled = ["Some folds lack classes, so recall is pooled over all folds."]
-    return [how, *record.notes, *pooled * record.recall_pooled]
+    return [*record.description.lines, how, *record.notes, *pooled * record.recall_pooled]
 
 
 def overview(record: Record) -> str:

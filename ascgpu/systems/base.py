@@ -2,21 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass, field, fields, replace
-from typing import Annotated, Any, ClassVar, Self
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ascgpu.core.frames import upload
 from ascgpu.core.settings import INSTANCE, Settings, described
 from ascgpu.data.splits.folds import Fold, grouped_folds
 from ascgpu.features.base import Input
 from ascgpu.pipeline.clips import Clips
+from ascgpu.report import charts
+from ascgpu.report.details import Description, Section
+from ascgpu.report.record import Record
+from ascgpu.runtime.store import Entry, Store, digest
 
 Details = dict[str, Any]  # plain values for results.json and the report
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """A run's finished folds and checkpoints, which wait in the cache in case it is killed."""
+
+    store: Store
+    run_key: str
+    _folds: set[str] = field(default_factory=set)  # the keys that were used
+    _checkpoints: set[str] = field(default_factory=set)
+
+    def _key(self, name: str, is_checkpoint: bool) -> str:
+        key = digest(self.run_key, name)
+        (self._checkpoints if is_checkpoint else self._folds).add(key)
+        return key
+
+    def get(self, name: str, is_checkpoint: bool = False) -> Entry | None:
+        return self.store.get("folds", self._key(name, is_checkpoint))
+
+    def put(self, name: str, entry: Entry, is_checkpoint: bool = False) -> None:
+        self.store.put("folds", self._key(name, is_checkpoint), entry)
+
+    def drop_checkpoints(self) -> None:
+        """Once their fold is kept."""
+        while self._checkpoints:
+            self.store.remove("folds", self._checkpoints.pop())
+
+    def drop_all(self) -> None:
+        """Once the run's results are safe."""
+        self.drop_checkpoints()
+        while self._folds:
+            self.store.remove("folds", self._folds.pop())
+
+
+class Minibatch(NamedTuple):
+    frames: Tensor  # [crops, frames, values]
+    mask: Tensor  # [crops, frames]; false where a short clip repeats itself
+    targets: Tensor  # [crops, classes] probabilities
 
 
 @dataclass(frozen=True)
@@ -30,6 +73,7 @@ class Task:
     seed: int
     device: torch.device
     shares: np.ndarray | None = None  # [N] of tiles: the share of its clip that each is
+    unfinished: Unfinished | None = None  # for checkpoints
 
     def select(self, indices: np.ndarray) -> Self:
         return replace(
@@ -66,6 +110,20 @@ class Task:
     def inner_folds(self, count: int) -> list[Fold]:
         """Folds of these clips that share no recording. Empty if each class has but one."""
         return grouped_folds(self.labels, self.groups, count, self.seed)
+
+    def minibatches(self, wanted: Input, size: int, crop: int) -> Iterator[Minibatch]:
+        """Random crops of `crop` frames, without end. Each class is drawn equally often."""
+        frames = self.clips[wanted]
+        home = frames.values.device  # the host, if they are beyond the GPU's budget
+        weights = np.ones(len(self.labels)) if self.shares is None else self.shares
+        bounds = (weights / np.bincount(self.labels, weights)[self.labels]).cumsum()
+        bounds, labels = upload(bounds[:-1] / bounds[-1], home), upload(self.labels, home)
+        one_hot = torch.eye(len(self.classes), device=home)
+        while True:
+            chosen = torch.bucketize(torch.rand(size, dtype=torch.float64, device=home), bounds)
+            targets = one_hot.index_select(0, labels.index_select(0, chosen))
+            parts = *frames.random_crops(chosen, crop), targets
+            yield Minibatch(*(part.to(self.device, non_blocking=True) for part in parts))
 
 
 @dataclass(frozen=True)
@@ -154,6 +212,20 @@ class System(Settings):
         """The task has two or more classes, and clips of each."""
         raise NotImplementedError
 
+    @staticmethod
+    def description(record: Record) -> Description:
+        """What a run's results show of its models' details. By default, any members' weights."""
+        folds = [dict(_weights_of(fold.details)) for fold in record.folds]
+        weights = {n: float(np.mean([fold[n] for fold in folds if n in fold])) for n in folds[0]}
+        if not weights:
+            return Description()
+        title = "\n".join(["Fusion weights, mean over folds", *record.caveats])
+        figure = charts.bars(title, [*weights], {"": [*weights.values()]}, 2)
+        return Description(
+            part_columns={"Weight": {name: f"{weight:.2f}" for name, weight in weights.items()}},
+            sections=[Section("Fusion", {"weights": figure})],
+        )
+
     def fit_with_held_out(self, task: Task, folds: list[Fold]) -> tuple[Model, Tensor]:
         """Also score each fold's test clips, in turn, by a model that did not see them."""
         scores = [
@@ -161,6 +233,14 @@ class System(Settings):
             for fold in folds
         ]
         return fit_afresh(self, task), torch.cat(scores)
+
+
+def _weights_of(details: Details, prefix: str = "") -> Iterator[tuple[str, float]]:
+    """The weight of each member of a model, at any depth, by the name of its part."""
+    for name, member in details.get("members", {}).items():
+        yield from _weights_of(member, f"{prefix}{name}/")
+        if "weights" in details:
+            yield prefix + name, details["weights"][name]
 
 
 AnySystem = Annotated[System, INSTANCE, described("a system, such as svm")]
@@ -224,12 +304,21 @@ class SomeClasses(Composite):
         return Assessment(padded, parts, inner.novelty)
 
 
+def set_to_evaluate(value: Any) -> None:
+    """Put each torch module within a model in evaluation mode. Features stay as they are."""
+    if isinstance(value, torch.nn.Module):
+        value.eval()
+    elif is_dataclass(value) and not isinstance(value, Input | type):
+        set_to_evaluate([getattr(value, part.name, None) for part in fields(value)])
+    elif isinstance(value, dict | tuple | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            set_to_evaluate(part)
+
+
 def fit_afresh(system: System, task: Task) -> Model:
     """Fit a copy, so that a torch module among the settings carries nothing from fold to fold."""
     model = deepcopy(system).fit(task)
-    for value in vars(model).values():
-        if isinstance(value, torch.nn.Module):
-            value.eval()
+    set_to_evaluate(model)
     return model
 
 

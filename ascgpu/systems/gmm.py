@@ -1,6 +1,6 @@
 """The thesis's system, and without clustering the DCASE 2016 baseline: a GMM for each subclass."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import numpy as np
@@ -12,6 +12,9 @@ from ascgpu.core.settings import INSTANCE, Count, Iterations, Positive, Share, d
 from ascgpu.features.base import AnyFeature, Feature, Input
 from ascgpu.features.mfcc import Mfcc
 from ascgpu.pipeline.clips import Clips
+from ascgpu.report import charts
+from ascgpu.report.details import Description, Section
+from ascgpu.report.record import Record
 from ascgpu.runtime.session import stage
 from ascgpu.solvers.gmm import Mixtures, fit_gmm
 from ascgpu.systems import subclasses
@@ -45,6 +48,19 @@ class Gmm(System):
 
     def fit(self, task: Task) -> Model:
         return _fit(self, task)
+
+    @staticmethod
+    def description(record: Record) -> Description:
+        if not (curves := [fold.details["em"] for fold in record.folds if "em" in fold.details]):
+            return Description()
+        em = charts.panels(
+            "EM: mean log-likelihood by iteration, in each fold\n"
+            "a step down is where a large class goes from a sample to all its frames",
+            {name: [fold[name] for fold in curves if name in fold] for name in record.classes},
+            1,
+        )
+        split = subclasses.description(record)
+        return replace(split, sections=[*split.sections, Section("Mixtures", {"em": em})])
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,17 @@ from ascgpu.core.frames import Frames, upload
 from ascgpu.core.plain import describe
 from ascgpu.core.settings import Count, FoldCount, Iterations, Settings, described
 from ascgpu.features.base import Feature
+from ascgpu.report import charts
+from ascgpu.report.details import Description, Section
+from ascgpu.report.record import Record
 from ascgpu.runtime import memory, session
 from ascgpu.runtime.store import Entry, code_digest, digest, plugin_digest
 from ascgpu.solvers.kmeans import kmeans, nearest
 from ascgpu.solvers.validity import calinski_harabasz, davies_bouldin
 from ascgpu.systems.base import Details, Task
 from ascgpu.systems.scaling import Scaling
+
+_INDICES = {"ch": "Calinski-Harabasz (highest is best)", "db": "Davies-Bouldin (lowest is best)"}
 
 ClassCount = Annotated[
     tuple[str, Count] | tuple[str, Count, Count],
@@ -196,3 +201,41 @@ def split(
             for index in ("ch", "db")
         }
     return [np.array([one["frames"] for one in some]) for some in subclasses.values()], details
+
+
+def _validity_figures(record: Record) -> dict[str, str]:
+    searched = [fold.details for fold in record.folds if "validity" in fold.details]
+    folds_of = {name: [f for f in searched if name in f["clusters"]] for name in record.classes}
+    return {
+        index: charts.panels(
+            f"{title} against k: a line for each fold, a dot at the count used",
+            {name: [f["validity"][index][name] for f in folds] for name, folds in folds_of.items()},
+            searched[0]["validity"]["k"][0],
+            {name: [f["clusters"][name] for f in folds] for name, folds in folds_of.items()},
+        )
+        for index, title in _INDICES.items()
+        if searched
+    }
+
+
+def description(record: Record) -> Description:
+    """The counts in each fold, and the final model's subclasses or else the first fold's."""
+    if not (subclasses := (record.final or record.folds[0].details).get("subclasses")):
+        return Description()
+    counts = {
+        name: " ".join(str(fold.clusters.get(name, "-")) for fold in record.folds)
+        for name in record.classes
+    }
+    sizes = {name: [one["frames"] for one in some] for name, some in subclasses.items()}
+    shares = charts.shares("Subclasses, by share of their class's frames", sizes)
+    rows: list[list[object]] = [
+        ["" if place else name, one["frames"], one["typical_clip"]]
+        for name, some in subclasses.items()
+        for place, one in enumerate(sorted(some, key=lambda one: -one["frames"]))
+    ]
+    section = Section(
+        "Subclasses",
+        _validity_figures(record) | {"subclasses": shares},
+        {"Each subclass's most typical clip": (["Class", "Frames", "Most typical clip"], rows)},
+    )
+    return Description(class_columns={"Clusters by fold": counts}, sections=[section])

@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ascgpu.core.frames import Frames, places_within
-from ascgpu.features.tiles import Tiles, durations_of, tile_counts
+from ascgpu.features.base import Input
+from ascgpu.features.tiles import Duration, Tiles, durations_of, tile_counts
 from ascgpu.pipeline.clips import Clips
 from ascgpu.systems.base import Assessment, Composite, Model, System, Task, fit
 
@@ -57,7 +59,10 @@ def _as_clips(clips: Clips, seconds: float) -> tuple[Clips, np.ndarray]:
     """Each tile as a clip, and how many tiles each clip has."""
     counts = tile_counts(durations_of(clips.inputs)[:, 0], seconds)
     owners, places = places_within(counts)
-    inputs = {}
+    lengths = torch.from_numpy(durations_of(clips.inputs)[owners, :1].clip(max=seconds))
+    inputs: dict[Input, Frames] = {
+        Duration(): Frames.packed(lengths.repeat(1, 2), np.ones(len(owners)))
+    }
     for wanted, frames in clips.inputs.items():
         if isinstance(wanted, Tiles) and wanted.seconds == seconds:
             rows = (frames.lengths // counts)[owners]

@@ -8,6 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from ascgpu.solvers.perceptron import Trainer
 from torch.overrides import TorchFunctionMode
 
 from ascgpu.core.frames import Frames
@@ -20,7 +21,6 @@ from ascgpu.solvers.kernels import checks_convergence
 from ascgpu.solvers.kmeans import kmeans, nearest
 from ascgpu.solvers.linear import batched_inner, exp2_
 from ascgpu.solvers.logistic import fit_fusion
-from ascgpu.solvers.perceptron import Trainer
 from ascgpu.solvers.svm import fit_svm
 from tests.solvers.test_kmeans import blobs
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from ascgpu.solvers.perceptron import Trainer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import normalize
@@ -8,7 +9,6 @@ from sklearn.preprocessing import normalize
 from ascgpu.solvers import ridge
 from ascgpu.solvers.factorise import Cholesky, inverse_root
 from ascgpu.solvers.ivector import fit_loadings, posteriors
-from ascgpu.solvers.perceptron import Trainer
 from tests.solvers.test_svm import points
 
 

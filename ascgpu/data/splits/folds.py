@@ -1,6 +1,6 @@
 """Folds: the data's own, or seeded and stratified ones that keep groups whole."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -54,6 +54,11 @@ def generated_folds(labels: np.ndarray, groups: np.ndarray, count: int, seed: in
             "data.group_level."
         )
     return folds
+
+
+def hold_out(folds: list[Fold], labels: np.ndarray) -> Fold:
+    """The first of these folds that scores most classes."""
+    return replace(max(folds, key=lambda fold: len(np.unique(labels[fold.test]))), name="1")
 
 
 def own_folds(clips: list[Clip], labels: np.ndarray) -> list[Fold]:

@@ -13,7 +13,7 @@ from ascgpu.core.errors import UserError, listing
 from ascgpu.data.corpus import Clip, Corpus, classes_of, clean
 from ascgpu.data.links import members_by_key
 from ascgpu.data.readers.table import fold_name
-from ascgpu.data.splits.folds import Fold, generated_folds, own_folds
+from ascgpu.data.splits.folds import Fold, generated_folds, hold_out, own_folds
 from ascgpu.data.splits.grouping import Evidence, Grouping
 
 DEFAULT_FOLDS = 5
@@ -31,7 +31,7 @@ class Split:
     groups: np.ndarray  # [N] numbers: what must stay together. Each is its first clip's index.
     group_names: list[str]  # [N]; they differ between groups of one set
     folds: list[Fold]
-    final: Fold  # all training data, and the separate test set
+    final: Fold  # all training data, or a single fold's; and the separate test set
     shared: dict[str, np.ndarray]  # by fold: which test clips share a recording with its training
     summary: dict[str, Any]  # how, for the results
     notes: list[str]
@@ -141,21 +141,29 @@ def _summary(folds: str, sources: list[str], grouping: Grouping) -> dict[str, An
     }
 
 
+def parts_for(folds: int | None) -> int:
+    """How many parts the clips are divided into. A single fold holds out one of the usual."""
+    return folds if folds and folds > 1 else DEFAULT_FOLDS
+
+
 def split_for_training(
     clips: list[Clip], stated_by: tuple[str, ...], prints: np.ndarray, folds: int | None, seed: int
 ) -> Split:
     """`prints` [N, F] are the clips' fingerprints. Without a number of `folds`, the data's own are
     kept."""
-    classes, count = classes_of(clips), folds or DEFAULT_FOLDS
+    classes, count = classes_of(clips), parts_for(folds)
     places = {name: label for label, name in enumerate(classes)}
     labels, everything = np.array([places[clip.label] for clip in clips]), np.arange(len(clips))
     evidence = Evidence(clips, prints)
     grouping = evidence.grouping(everything, count)
     official = [] if folds else own_folds(clips, labels)
+    chosen = official or generated_folds(labels, grouping.groups, count, seed)
+    if folds == 1:
+        chosen = [hold_out(chosen, labels)]
     chosen = [
         # Models learn from their clips' groups, which the test clips must therefore not shape.
         replace(fold, groups=evidence.grouping(fold.train, count).groups)
-        for fold in official or generated_folds(labels, grouping.groups, count, seed)
+        for fold in chosen
     ]
     summary = _summary(
         "own" if official else "generated", _sources(clips, stated_by, grouping), grouping
@@ -195,6 +203,12 @@ def split_for_training(
             f"Untestable, as all their clips are in one group or fold: {listing(untestable, 50)}."
         )
     final = Fold("test", everything, np.arange(0))
+    if len(chosen) == 1:
+        final = replace(chosen[0], name=final.name, test=final.test)
+        notes.append(
+            f"There is one training, on {len(final.train)} clips: the model that was scored is the "
+            f"final one, and it did not train on the {len(chosen[0].test)} clips of the hold-out."
+        )
     titles = _group_names(clips, grouping.names, grouping.groups)
     return Split(
         grouping.groups, titles, chosen, final, shared, summary, notes, caveats, grouping.names

@@ -1,0 +1,2 @@
+defaults:
+  - /defaults/field_logmel@_here_

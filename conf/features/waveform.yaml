@@ -1,0 +1,2 @@
+defaults:
+  - /defaults/waveform@_here_
