@@ -11,6 +11,7 @@ COMMANDS = {
     "train": "cross-validate a system on labelled recordings, and save a model",
     "predict": "label recordings with a saved model",
     "evaluate": "score a saved model on a new labelled set",
+    "export": "write a trained network as one ONNX file",
     "extract": "write each recording's features as a .npy file",
     "compare": "say whether two runs really differ",
     "summarize": "make one table and plot over finished runs",

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu import model_file
+from ascgpu import model_file, onnx_file
 from ascgpu.core.errors import BadFile, Silent, UserError, listing
 from ascgpu.core.settings import Count, checked, whole
 from ascgpu.data.corpus import Clip, Corpus, require_corpus
@@ -57,6 +57,14 @@ class Classifier(Predictor):
         if (target := Path(path).expanduser()).is_dir():
             raise UserError(f"{path} is a folder. Give a file, such as model.safetensors.")
         model_file.write(self, target)
+
+    def export(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """A network as one ONNX file, from a clip's samples to the probabilities of `assess`."""
+        if (target := Path(path).expanduser()).is_dir():
+            raise UserError(f"{path} is a folder. Give a file, such as model.onnx.")
+        if target.exists() and not overwrite:
+            raise UserError(f"{path} exists. Choose another name, or ask to overwrite it.")
+        onnx_file.write(self, target)
 
     @staticmethod
     def load(path: str | os.PathLike[str], runtime: Runtime) -> Classifier:

@@ -94,9 +94,9 @@ class Training:
         )
 
     def run(self, final: bool, to_disk: bool = False) -> tuple[Results, Classifier | None]:
-        """Cross-validate, and with `final` train on all the training data, or keep a lone fold's model.
+        """Cross-validate, and with `final` train on all the data, or keep a lone fold's model.
 
-        A run whose outputs go `to_disk` keeps its folds and checkpoints in the cache until `forget`.
+        A run whose outputs go `to_disk` keeps its unfinished work in the cache until `forget`.
         """
 
         def require_savable(model: Model) -> None:

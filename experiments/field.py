@@ -1,4 +1,4 @@
-"""How the default system holds up: other microphones, noise, rare classes and unknown sounds.
+"""How a system holds up: other microphones, noise, rare classes and unknown sounds.
 
 Every model is trained by `ascgpu.fit` on the clean clips of the other folds, and only its test
 clips are altered. The microphones are impulse responses, which are never trained on.
@@ -35,6 +35,7 @@ class Set:
     name: str
     corpus: ascgpu.Corpus
     conditions: dict[str, tuple[Alter, int | None]]  # how a test clip is altered, and its rate
+    system: str = "ensemble"
 
     @cached_property
     def contents(self) -> list[np.ndarray]:
@@ -53,7 +54,7 @@ class Set:
     def fit(self, chosen: np.ndarray, seed: int) -> ascgpu.Classifier:
         """The other official folds serve to calibrate it."""
         clips: list[Clip] = [self.corpus.clips[index] for index in np.flatnonzero(chosen)]
-        return ascgpu.fit(replace(self.corpus, clips=clips), seed=seed)
+        return ascgpu.fit(replace(self.corpus, clips=clips), self.system, seed=seed)
 
 
 class Answers:
@@ -152,6 +153,8 @@ def main() -> None:
     parser.add_argument("--esc10", type=Path, metavar="DIR", help="one subfolder a class")
     parser.add_argument("--tut", type=Path, metavar="DIR", help="TUT 2016 as 60-band log-mels")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--system", default="ensemble", help="such as cnn")
+    parser.add_argument("--altered-only", action="store_true", help="no rare or unknown classes")
     args = parser.parse_args()
     microphones = [soundfile.read(path)[0] for path in sorted(args.microphones.glob("*.wav"))]
     if not (microphones and (args.esc10 or args.tut)):
@@ -159,13 +162,12 @@ def main() -> None:
     log.setLevel("WARNING")
     studies: list[Callable[[int], Rows]] = []
     if args.esc10:
-        esc10 = _esc10(args.esc10, microphones)
-        studies += [
-            partial(altered, esc10),
-            *(partial(three_classes, esc10, kept=n) for n in (5, 0)),
-        ]
+        esc10 = replace(_esc10(args.esc10, microphones), system=args.system)
+        studies.append(partial(altered, esc10))
+        if not args.altered_only:
+            studies += [partial(three_classes, esc10, kept=n) for n in (5, 0)]
     if args.tut:
-        studies.append(partial(altered, _tut(args.tut, microphones)))
+        studies.append(partial(altered, replace(_tut(args.tut, microphones), system=args.system)))
     rows = []
     for study in studies:
         for by_seed in zip(*(list(study(seed)) for seed in args.seeds), strict=True):

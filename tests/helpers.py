@@ -155,6 +155,16 @@ def fingerprints_of(frames, lengths):
     return fingerprints(Frames.packed(torch.tensor(frames).float(), lengths)).numpy()
 
 
+def onnx_answers(path, clips):
+    """An exported model's probabilities [clips, classes], and its metadata."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path)
+    (name,) = (given.name for given in session.get_inputs())
+    rows = [session.run(None, {name: clip})[0] for clip in clips]
+    return np.array(rows), session.get_modelmeta().custom_metadata_map
+
+
 def outcome(results):
     """What must not depend on how a run was carried out."""
     return {key: value for key, value in results.items() if key not in ("seconds", "config")}

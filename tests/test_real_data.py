@@ -6,7 +6,7 @@ import soundfile
 from scipy.signal import resample_poly
 
 import ascgpu
-from tests.helpers import command, save
+from tests.helpers import command, onnx_answers, save
 
 pytestmark = pytest.mark.real
 
@@ -22,7 +22,13 @@ def test_tut_ch_picks_two(train, tut2016):
 
 @pytest.mark.parametrize(
     "settings,least",
-    [("+clusters=auto_db", 65.4), ("system=svm", 70), ("system=mlp", 70), ("system=ensemble", 86)],
+    [
+        ("+clusters=auto_db", 65.4),
+        ("system=svm", 70),
+        ("system=mlp", 70),
+        ("system=cnn", 81),
+        ("system=ensemble", 86),
+    ],
 )
 def test_tut_accuracy(train, tut2016, settings, least):
     results = train(*tut2016, settings, "final=false")
@@ -33,6 +39,18 @@ def test_tut_accuracy(train, tut2016, settings, least):
 def test_tut_hierarchy(train, tut2016):
     results = train(*tut2016, "system=hierarchy", "system@system.inner=svm", "final=false")
     assert results["parts"]["stage 1"]["accuracy"] >= 90
+
+
+def test_esc10_cnn_and_its_export(train, esc10, real):
+    assert train(*esc10, "system=cnn", "data.folds=1")["accuracy"] >= 85
+    classifier = ascgpu.load(train.out)
+    clips = [soundfile.read(p, dtype="float32")[0] for p in sorted(real.glob("esc10/*/*.ogg"))[::8]]
+    lengths = np.geomspace(44100, 30 * 44100, len(clips)).astype(int)
+    clips = [np.resize(clip, length) for clip, length in zip(clips, lengths, strict=True)]
+    command("export", train.out, train.out / "model.onnx").ok()
+    found, _ = onnx_answers(train.out / "model.onnx", clips)
+    expected, _ = classifier.assess(clips, 44100, allow_silence=True)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def test_esc10_fusion_and_hierarchy(train, esc10):

@@ -113,7 +113,7 @@ class CrossValidation:
             return Calibration.of(*self.held_out(outcomes, without))
 
     def calibration_for(self, outcome: Outcome, outcomes: list[Outcome]) -> Calibrator:
-        """From the other folds. A single fold's groups are halved, and each calibrates the other."""
+        """From the other folds. Of a single fold's groups, each half calibrates the other."""
         test = outcome.fold.test
         if len(outcomes) > 1:
             return self.calibrate(outcomes, test)

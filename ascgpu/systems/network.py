@@ -18,7 +18,7 @@ from ascgpu.core.errors import UserError
 from ascgpu.core.frames import Frames, places_within, upload
 from ascgpu.core.plain import Packer, describe
 from ascgpu.core.settings import Iterations, Positive, Share, number
-from ascgpu.features.base import AnyFeature, Input
+from ascgpu.features.base import AnyFeature, Feature, Input
 from ascgpu.features.logmel import FieldLogMel
 from ascgpu.features.tiles import durations_of
 from ascgpu.pipeline.clips import Clips
@@ -133,7 +133,7 @@ class Network(System):
         rates = [[group["lr"] for group in each.param_groups] for each in optimisers]
         losses = torch.zeros(steps, device=device)
         checkpoint = _Checkpoint(self, task, module, optimisers, losses)
-        in_bfloat16 = self.mixed_precision and _has_bfloat16(device)
+        in_bfloat16 = self.mixed_precision and has_bfloat16(device)
         takes_mask = _takes_mask(module)
 
         step = checkpoint.restore()
@@ -241,7 +241,7 @@ class Network(System):
 
 
 def with_mixed_spectra(batch: Minibatch, share: float) -> Minibatch:
-    """Move some crops' mean log spectra toward other crops', as another microphone or room might."""
+    """Move some crops' mean log spectra toward other crops', as another room might."""
     frames = batch.frames
     spectra = frames.mean(1, keepdim=True)
     spectra = spectra - spectra.mean(2, keepdim=True)
@@ -280,7 +280,7 @@ def forward(module: nn.Module, frames: Tensor, mask: Tensor) -> Tensor:
     return module(frames, mask=mask) if _takes_mask(module) else module(frames)
 
 
-def _has_bfloat16(device: torch.device) -> bool:
+def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     capabilities = torch.cpu.get_capabilities()
@@ -394,12 +394,16 @@ class NetworkModel(Model):
         return type(self), tuple(getattr(self, f.name) for f in fields(self) if f.compare)
 
     @property
+    def features(self) -> Feature:
+        return self.system.features
+
+    @property
     def device(self) -> torch.device:
         return next(value.device for value in self.state.values() if isinstance(value, Tensor))
 
     @torch.no_grad()
     def score(self, clips: Clips) -> Tensor:
-        frames = clips[self.system.features]
+        frames = clips[self.features]
         counts = -(-frames.lengths // self.crop)
         owners, places = places_within(counts)
         spare = np.maximum(frames.lengths - self.crop, 0)
@@ -417,9 +421,10 @@ class NetworkModel(Model):
         """`score` for [clips, frames, width] on the CPU, in a form that can be exported."""
         clips, length, _ = frames.shape
         count = (length + self.crop - 1) // self.crop
-        spare, gaps = torch.sym_max(length - self.crop, 0), torch.sym_max(count - 1, 1)
+        spare = torch.full((), length - self.crop).clamp(min=0)
+        gaps = torch.full((), count - 1).clamp(min=1)
         times = (torch.arange(count) * spare // gaps)[:, None] + torch.arange(self.crop)
-        crops = frames.index_select(1, (times - times // length * length).flatten())
+        crops = frames.index_select(1, (times % torch.full((), length)).flatten())
         mask = (times < length).repeat(clips, 1)
         scores = forward(self.module, crops.reshape(-1, self.crop, self.width), mask)
         return scores.reshape(clips, count, self.classes).mean(1)

@@ -18,12 +18,12 @@ from ascgpu.core.errors import UserError
 from ascgpu.report import charts, text
 from ascgpu.runtime import devices
 from ascgpu.runtime.console import log, say
-from experiments.benchmark import features, processes, solvers
+from experiments.benchmark import features, networks, processes, solvers
 from experiments.benchmark.inputs import Inputs
 from experiments.benchmark.timing import Row
 
 _SHARED = [solvers.em, solvers.search, features.mfcc, features.cqcc]
-_SHARED += [processes.auto_db, processes.from_audio]
+_SHARED += [processes.auto_db, processes.from_audio, networks.network]
 _CPU_ONLY = [solvers.one_kmeans, solvers.svm, features.short_term, features.files]
 _CPU_ONLY += [features.many_files, processes.baseline, processes.cores, processes.sweep]
 _CPU_ONLY += [processes.predict, processes.scale, processes.short_clips, processes.fusion]

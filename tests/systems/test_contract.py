@@ -13,7 +13,8 @@ from ascgpu.evaluation import crossval
 from ascgpu.runtime.store import Store
 from tests.helpers import SMALL_DEMO, SYSTEMS, outcome, save, tone
 
-CASES = [(f"system={name}",) for name in SYSTEMS] + [
+FEW_STEPS = {"cnn": ["system.steps=25", "system.channels=8"], "mlp": ["system.steps=100"]}
+CASES = [(f"system={name}", *FEW_STEPS.get(name, [])) for name in SYSTEMS] + [
     ("+clusters=auto_db",),
     (
         "+clusters=auto_ch",
@@ -119,8 +120,10 @@ def quicker(case):
             return under("system", gmm)
         case ["+clusters=auto_db" | "+clusters=auto_ch", *_]:
             return [*under("system", gmm), *search]
-        case ["system=mlp"]:
-            return ["system.epochs=4", "system.learning_rate=0.03", "system.dropout=0"]
+        case ["system=mlp", *_]:
+            return ["system.steps=15", "system.learning_rate=0.03", "system.dropout=0"]
+        case ["system=cnn", *_]:
+            return ["system.steps=6"]
         case ["system=fusion"]:
             return fusion("system", ["cqcc", "short_term"])
         case ["system=fusion", *_]:
@@ -154,5 +157,5 @@ def test_cuda_scores_like_the_cpu_and_repeats_itself(train, scenes, tmp_path, ca
     assert found["accuracy"] == pytest.approx(expected["accuracy"], abs=3)
     if real_gpu:
         assert outcome(train(*settings, "device=cuda")) == outcome(found)
-    else:
+    elif case[0] not in ("system=mlp", "system=cnn"):  # whose crops are drawn on the device
         assert found["log_loss"] == pytest.approx(expected["log_loss"], abs=0.01)

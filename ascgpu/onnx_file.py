@@ -1,0 +1,308 @@
+"""A network's whole path as one ONNX graph: cutting silence, features, scores and calibration.
+
+Our own path works on ragged batches, with NumPy's indices, and so cannot be traced. Each stage is
+written here again for one clip, and tests hold the two together. The stages are exported one by
+one and then joined, so that none meets a length which depends on the values before it.
+"""
+
+import json
+import logging
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from ascgpu.audio.formats import Source
+from ascgpu.core import __version__, files
+from ascgpu.core.errors import UserError
+from ascgpu.core.plain import describe, moved
+from ascgpu.features import filters, spectrum, tiles
+from ascgpu.features.base import Feature
+from ascgpu.features.logmel import FieldLogMel, LogMel
+from ascgpu.features.waveform import Waveform
+from ascgpu.pipeline import silence
+from ascgpu.pipeline.extraction import shortest_clip
+from ascgpu.prediction import Predictor
+from ascgpu.runtime.devices import CPU
+from ascgpu.runtime.modes import in_default_modes
+from ascgpu.systems.mlp import MlpModel
+from ascgpu.systems.network import NetworkModel
+from ascgpu.systems.tiled import TiledModel
+
+OPSET = 18
+_ANY = torch.export.Dim.DYNAMIC
+
+
+def _without_silence(rows: Tensor, quiet: Tensor, gap: int, least: int) -> tuple[Tensor, Tensor]:
+    """As `silence._without`: the rows that stay, and the joins' places from 0 to 1.
+
+    A clip that is quiet throughout stays as it is.
+    """
+
+    def in_the_last_gap(marks: Tensor) -> Tensor:
+        sums = pad(marks.long().cumsum(0), (gap, 0))
+        return sums[gap:] - sums[:-gap]
+
+    ends_a_gap = in_the_last_gap(quiet) == gap
+    in_a_gap = in_the_last_gap(ends_a_gap.flip(0)).flip(0) > 0
+    heard, total = (~quiet).long().cumsum(0), (~quiet).long().sum()
+    goes = quiet & (in_a_gap | (heard == 0) | (heard == total)) & (total > 0)
+    begins = (~goes & (pad(goes.long(), (1, 0), value=1)[:-1] > 0)).long()
+    kept = (~goes).nonzero()[:, 0]
+    begins, left = begins[kept], (~goes).long().sum()
+    firsts = begins.nonzero()[:, 0]  # of each stretch, among the rows that are kept
+
+    # With too few rows left, each stretch is repeated in its place.
+    repeats = (least + left - 1) // left
+    places = torch.arange((left * repeats).item())
+    stretches = (begins.cumsum(0) - 1)[places // repeats]
+    first, stop = firsts[stretches], torch.cat([firsts, left[None]])[stretches + 1]
+    rows = rows[kept[first + (places - first * repeats) % (stop - first)]]
+    return rows, firsts[(firsts > 0) & (repeats == 1)].double() / left
+
+
+def _sound(clip: Tensor, source: Source, least: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Samples [L] or frames [T, D] give what is left of them, its joins, and whether any is."""
+    if source.input == "audio":
+        limit = (clip.abs().amax(0) * silence._BELOW_PEAK).clamp(1e-30, silence._LEVEL)
+        quiet, gap = clip.abs() < limit, round(silence._GAP * source.rate)
+        shortest = math.ceil(least * source.rate)
+    else:
+        quiet, gap, shortest = clip.amax(1) == clip.amin(1), 1, 1
+        quiet = quiet & (source.input == "logmel")
+    return *_without_silence(clip, quiet, gap, shortest), (~quiet).any()
+
+
+def _tiles(sound: Tensor, seconds: float, rate: int) -> Tensor:
+    """As `extraction._tile_frames`: [L, ...] gives [tiles, size, ...]."""
+    length = sound.shape[0]
+    size = torch.sym_min(max(1, math.ceil(seconds * rate)), length)
+    duration = (torch.full((), length, dtype=torch.float64) / rate).float()
+    count = (duration / seconds - 0.25).ceil().clamp(1, tiles._MOST_TILES).long()
+    places = torch.arange(count.item()).double()
+    shares = torch.where(count > 1, places / (count - 1).clamp(min=1), 0.5)
+    return sound[shares.mul(length - size).long()[:, None] + torch.arange(size)]
+
+
+def _log_mels(feature: LogMel | FieldLogMel, rate: int) -> Callable[[Tensor], Tensor]:
+    """As `spectrum.map_frames` and the feature: [clips, L] gives [clips, frames, bands]."""
+    length, hop = round(feature.window * rate), max(1, round(feature.hop * rate))
+    size = 1 << (length - 1).bit_length()
+    before = size // 2 - (size - length) // 2
+    taper = spectrum._taper(feature.framing.taper, length, CPU)
+    scale = feature.scale if isinstance(feature, LogMel) else "slaney"
+    bank = filters.mel_bank(size // 2 + 1, feature.bands, rate, scale, CPU)
+
+    def compute(samples: Tensor) -> Tensor:
+        mirrored = pad(samples, (before, length - before), "reflect")
+        starts = torch.arange(samples.shape[1] // hop + 1) * hop
+        frames = mirrored[:, starts[:, None] + torch.arange(length)] * taper
+        spectra = torch.view_as_real(torch.fft.rfft(pad(frames, (0, size - length))))
+        power = spectra.square().sum(-1)
+        if isinstance(feature, LogMel):
+            return ((power if feature.squared else power.sqrt()) @ bank + feature.floor).log()
+        bands = power @ bank
+        return (bands + (bands.mean((1, 2), keepdim=True) * feature.floor + 1e-30)).log()
+
+    return compute
+
+
+def _front_end(feature: Feature, source: Source) -> Callable[[Tensor], Tensor]:
+    """From clips of one length to their frames [clips, frames, width]."""
+    is_log_mel = type(feature) in (LogMel, FieldLogMel)
+    if source.input == "features" or (source.input == "logmel" and is_log_mel):
+        return torch.clone
+    if is_log_mel:
+        assert isinstance(feature, LogMel | FieldLogMel)
+        return _log_mels(feature, source.rate)
+    if type(feature) is Waveform:
+        return lambda samples: samples[..., None]
+    if source.input == "audio" and type(feature).compute_batch is Feature.compute_batch:
+        return lambda samples: feature.compute(samples, source.rate)
+    raise UserError(
+        f"The feature {describe(feature)['kind']} cannot be exported. These can: field_logmel, "
+        "logmel, waveform, your own with `compute`, and arrays with data.input=features."
+    )
+
+
+def _away_from_joins(frames: Tensor, joins: Tensor, reach: int) -> Tensor:
+    """As `silence.away_from_joins`, for [1, frames, width]."""
+    count = frames.shape[1]
+    places = pad((joins * (count - 1)).round().long(), (1, 0), value=-reach - 1)  # never empty
+    stays = (torch.arange(count)[:, None] - places).abs().amin(1) > reach
+    return frames.index_select(1, (stays | (stays.long().sum() <= reach)).nonzero()[:, 0])
+
+
+class _Stage(nn.Module):
+    def __init__(self, function: Callable[..., Any], module: nn.Module | None) -> None:
+        super().__init__()
+        self.function, self.module = function, module
+
+    def forward(self, *inputs: Tensor) -> Any:
+        return self.function(*inputs)
+
+
+def _exported(
+    function: Callable[..., Any],
+    examples: dict[str, tuple[Tensor, list[int]]],
+    outputs: list[str],
+    module: nn.Module | None = None,
+) -> Any:
+    """One stage's graph. Each input has an example, and the axes whose lengths vary."""
+    from onnx.compose import add_prefix
+    from onnxscript import optimizer
+
+    program = torch.onnx.export(
+        _Stage(function, module).eval(),
+        tuple(example for example, _ in examples.values()),
+        input_names=[*examples],
+        output_names=outputs,
+        dynamic_shapes=(tuple(dict.fromkeys(axes, _ANY) for _, axes in examples.values()),),
+        opset_version=OPSET,
+        optimize=False,  # which would fold batch norms into the weights, and so undo their rounding
+        verbose=False,
+    )
+    assert program
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
+    return add_prefix(
+        program.model_proto, f"{outputs[0]}/", rename_inputs=False, rename_outputs=False
+    )
+
+
+def _stages(predictor: Predictor) -> list[Any]:
+    source, model, calibration = (
+        predictor.source,
+        moved(predictor.model, CPU),
+        predictor.calibration,
+    )
+    tile = model.seconds if isinstance(model, TiledModel) else None
+    model = model.model if tile else model
+    if not isinstance(model, NetworkModel | MlpModel):
+        raise UserError(
+            f"{predictor.title} cannot be exported. These can: system=cnn, system=mlp, and your "
+            "own subclasses of Network."
+        )
+    if source.bandwidth < 1:
+        raise UserError(
+            "This model's recordings had different rates, so it filters each clip, which an export "
+            "cannot do. Train with data.rate at the lowest of them."
+        )
+    front_end, least = _front_end(model.features, source), shortest_clip(predictor.inputs)
+
+    def sound(clip: Tensor) -> tuple[Tensor, ...]:
+        left, joins, is_audible = _sound(clip, source, least)
+        return left if tile else left[None], joins, is_audible
+
+    def frames(clips: Tensor, joins: Tensor) -> Tensor:
+        return _away_from_joins(front_end(clips), joins, model.features.reach)
+
+    def probabilities(frames: Tensor, is_audible: Tensor) -> Tensor:
+        scores = model.score_alike(frames).mean(0)
+        behind = (scores.amax(0) - scores) ** calibration.power
+        return (-calibration.factor * behind * is_audible).softmax(0)
+
+    # Long enough for several crops and tiles: a length of 1 would be taken to be fixed.
+    length = math.ceil(3.3 * max(predictor.clip_seconds or 5, least) * source.rate) + 7
+    clip = torch.rand(length, *[source.width] if source.width else [], generator=torch.Generator())
+    name = "samples" if source.input == "audio" else "frames"
+    stages = [_exported(sound, {name: (clip, [0])}, ["sound", "joins", "is_audible"])]
+    if tile:
+        clips, axes = _tiles(clip, tile, source.rate), [0, 1]
+        stages += [
+            _exported(lambda x: _tiles(x, tile, source.rate), {"sound": (clip, [0])}, ["tiles"]),
+            _exported(front_end, {"tiles": (clips, axes)}, ["features"]),
+        ]
+    else:
+        clips, axes, joins = clip[None], [1], torch.tensor([0.2, 0.5]).double()
+        stages.append(
+            _exported(frames, {"sound": (clips, axes), "joins": (joins, [0])}, ["features"])
+        )
+    features = front_end(clips).repeat(1, 3 if tile else 1, 1)
+    examples = {"features": (features, axes), "is_audible": (torch.tensor(True), [])}
+    module = model.module if isinstance(model, NetworkModel) else None
+    return [*stages, _exported(probabilities, examples, ["probabilities"], module)]
+
+
+def _joined(stages: list[Any]) -> Any:
+    """One model, in which each stage's inputs are the earlier outputs of their names."""
+    from onnx import helper
+
+    graphs = [stage.graph for stage in stages]
+    for node in (node for graph in graphs for node in graph.node):
+        del node.metadata_props[:]  # the tracebacks, with the paths of the user's files
+    graph = helper.make_graph(
+        [node for graph in graphs for node in graph.node],
+        "ascgpu",
+        graphs[0].input,
+        graphs[-1].output,
+        [tensor for graph in graphs for tensor in graph.initializer],
+    )
+    graph.input[0].type.tensor_type.shape.dim[0].dim_param = "length"
+    for value in *graph.input, *graph.output, *graph.initializer:
+        del value.metadata_props[:]
+    return helper.make_model(
+        graph,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=stages[0].ir_version,
+        producer_name="ascgpu",
+        producer_version=__version__,
+    )
+
+
+def _halve_weights(graph: Any) -> None:
+    """Keep in float16 what loses nothing by it. A runtime widens it again as it opens the file."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    for tensor in graph.initializer:
+        values, name = numpy_helper.to_array(tensor), tensor.name
+        if values.dtype == np.float32 and np.array_equal(values, values.astype(np.float16)):
+            tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float16), f"{name}/half"))
+            cast = helper.make_node("Cast", [tensor.name], [name], to=TensorProto.FLOAT)
+            graph.node.insert(0, cast)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """torch's exporter tells of its own deprecations, and of packages that it does not need."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+@in_default_modes
+@torch.no_grad()
+def write(predictor: Predictor, path: Path) -> None:
+    if not (find_spec("onnx") and find_spec("onnxscript")):
+        raise UserError("Exporting needs the ONNX packages: pip install 'ascgpu[onnx]'.")
+    from onnx.helper import set_model_props
+
+    with _quietly():
+        try:
+            model = _joined(_stages(predictor))
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().splitlines()[0]
+            raise UserError(f"torch cannot export {predictor.title} to ONNX: {cause}") from error
+        _halve_weights(model.graph)
+    feature = predictor.inputs[0].feature
+    metadata = {
+        "classes": json.dumps(predictor.classes, ensure_ascii=False),
+        "rate": str(predictor.source.rate),
+        "input": predictor.source.input,
+        "channel": feature.channel if feature else "mono",
+    }
+    set_model_props(model, metadata)
+    files.write(path, model.SerializeToString())
