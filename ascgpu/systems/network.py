@@ -31,6 +31,7 @@ from ascgpu.systems.base import Details, Minibatch, Model, System, Task
 
 CHECKPOINT_SECONDS = 20.0
 _SHORTEST_CROP = 16  # frames
+_FEWEST_STEPS = 100  # unless fewer are asked for. Batch norm's statistics take that long to settle
 _WARM_UP = 0.15  # of the steps
 _CURVE_POINTS = 100
 _SCORED_VALUES = 1 << 19  # of crops, in one pass on a CPU
@@ -190,8 +191,9 @@ class Network(System):
 
     def _steps(self, epoch: float) -> int:
         if self.epochs:
-            return min(self.steps or 10**9, math.ceil(self.epochs * epoch))
-        return self.steps or min(self.usual_steps, math.ceil(self.usual_epochs * epoch))
+            return math.ceil(min(self.steps or math.inf, self.epochs * epoch))
+        usual = max(_FEWEST_STEPS, math.ceil(self.usual_epochs * epoch))
+        return self.steps or min(self.usual_steps, usual)
 
     def stored(self, module: nn.Module) -> dict[str, Any]:
         """Its `state_dict`, as it is saved. A tensor that has two names stays one."""

@@ -49,7 +49,8 @@ def test_a_cnn_from_samples_at_any_length_and_with_digital_silence(tmp_path, cap
     assert capfd.readouterr().err == ""
     assert str(ROOT).encode() not in path.read_bytes()
     tensors = [*map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)]
-    weights = sum(t.nbytes for t in tensors if t.shape not in [(513, 60), (640,)])  # less the mels
+    front_end = (513, 60), (640,)  # the mel bands and the window
+    weights = sum(t.nbytes for t in tensors if t.dtype.kind == "f" and t.shape not in front_end)
     assert weights == pytest.approx(classifier.results.final["network"]["bytes"], rel=0.01)
 
 

@@ -13,7 +13,10 @@ from ascgpu.evaluation import crossval
 from ascgpu.runtime.store import Store
 from tests.helpers import SMALL_DEMO, SYSTEMS, outcome, save, tone
 
-FEW_STEPS = {"cnn": ["system.steps=25", "system.channels=8"], "mlp": ["system.steps=100"]}
+FEW_STEPS = {
+    "cnn": ["system.steps=60", "system.channels=8", "system.batch=16"],
+    "mlp": ["system.steps=100"],
+}
 CASES = [(f"system={name}", *FEW_STEPS.get(name, [])) for name in SYSTEMS] + [
     ("+clusters=auto_db",),
     (

@@ -191,7 +191,7 @@ def test_the_steps_follow_the_data_unless_they_are_given():
         return ascgpu.cross_validate(DATA, system, folds=1).folds[0].details["network"]["steps"]
 
     # 16 clips, each of about one and a quarter crops
-    assert 55 <= steps(Linear()) <= 70
+    assert (steps(Linear()), steps(Linear(batch=16))) == (100, pytest.approx(125, abs=10))
     assert (steps(Linear(epochs=3)), steps(Linear(steps=7))) == (2, 7)
     assert steps(Mlp(epochs=500, patience=1, learning_rate=1e-9)) < 30
 
