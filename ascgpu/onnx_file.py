@@ -136,8 +136,8 @@ def _front_end(feature: Feature, source: Source) -> Callable[[Tensor], Tensor]:
 def _away_from_joins(frames: Tensor, joins: Tensor, reach: int) -> Tensor:
     """As `silence.away_from_joins`, for [1, frames, width]."""
     count = frames.shape[1]
-    places = pad((joins * (count - 1)).round().long(), (1, 0), value=-reach - 1)  # never empty
-    stays = (torch.arange(count)[:, None] - places).abs().amin(1) > reach
+    near = (joins[:, None] * (count - 1)).round().long() + torch.arange(-reach, reach + 1)
+    stays = torch.ones(count).scatter(0, near.flatten().clamp(0, count - 1), 0.0) > 0
     return frames.index_select(1, (stays | (stays.long().sum() <= reach)).nonzero()[:, 0])
 
 

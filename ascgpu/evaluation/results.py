@@ -83,7 +83,8 @@ class Results(Record):
             system = self.system_type or kinds.find(self.config["system"]["kind"])
         except UserError:  # of an evaluation, or of a plugin that is not imported
             return Description()
-        return system.description(self) if hasattr(system, "description") else Description()
+        describe = getattr(system, "description", None)  # which a plugin may have as a setting
+        return describe(self) if callable(describe) else Description()
 
     def __str__(self) -> str:
         return text.overview(self)

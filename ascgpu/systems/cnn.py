@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
 from torch.optim import Optimizer
 
-from ascgpu.core.settings import Count, Positive, Share, number
+from ascgpu.core.settings import Count, Positive, Share, number, whole
 from ascgpu.systems.network import Network
 
 
@@ -19,6 +19,7 @@ class Cnn(Network):
     channels: Count = 32  # of the layers over time and bands
     units: Count = 96  # of the layers over time alone
     dropout: Annotated[float, number(0, 0.95)] = 0.2
+    batch: Annotated[int, whole(2, 1_000_000)] = 32  # batch norm needs two
     learning_rate: Positive = 8e-3  # of AdamW
     muon_rate: Positive = 0.015  # of Muon, which trains the full convolutions
     weight_decay: Annotated[float, number(0)] = 0.1

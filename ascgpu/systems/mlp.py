@@ -34,7 +34,7 @@ class Mlp(Network):
     mixed_precision: bool = False  # its products are too small to gain
     patience: Iterations | None = None  # stop after this many epochs without a lower loss
 
-    usual_steps = 12_000
+    usual_steps = 6000
     usual_epochs = 30
 
     def build(self, width: int, classes: int) -> nn.Module:
