@@ -25,8 +25,10 @@ ROOT = Path(__file__).parents[1]
 SMALL_DEMO = "data.locations=3", "data.clips=2", "data.seconds=1", "data.folds=3"
 SMALL_GMM = "system=gmm", "system.components=2"
 SYSTEMS = sorted(path.stem for path in (ROOT / "conf/system").glob("*.yaml"))
-# Those that need no weights.
-FEATURES = sorted({path.stem for path in (ROOT / "conf/features").glob("*.yaml")} - {"pretrained"})
+# Those that need no weights, and that any system can learn from.
+FEATURES = sorted(
+    {path.stem for path in (ROOT / "conf/features").glob("*.yaml")} - {"pretrained", "waveform"}
+)
 
 
 @dataclass
