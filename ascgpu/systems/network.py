@@ -56,7 +56,7 @@ class Network(System):
     mixed_precision: bool = True  # bfloat16, where the hardware has it
     half_weights: bool = False  # parameters are rounded to float16, and saved and scored so
 
-    usual_steps: ClassVar[int] = 3500
+    usual_steps: ClassVar[int] = 4500
     usual_epochs: ClassVar[int] = 100
 
     @property
@@ -182,7 +182,7 @@ class Network(System):
             f"{own['multiply_adds_a_second']:,} multiply-adds a second of sound."
         )
         curves = {f"{own['steps']:,} steps": [network["loss"] for network in trained]}
-        figure = charts.panels("Training loss, a line for each fold\nfrom start to end", curves, 1)
+        figure = charts.panels("Training loss\na line for each fold, start to end", curves, 1)
         return Description(lines=[line], sections=[Section("Training", {"loss": figure})])
 
     def _frame_rate(self, task: Task) -> float:
