@@ -51,7 +51,8 @@ def test_a_cnn_from_samples_at_any_length_and_with_digital_silence(tmp_path, cap
     tensors = [*map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)]
     front_end = (513, 60), (640,)  # the mel bands and the window
     weights = sum(t.nbytes for t in tensors if t.dtype.kind == "f" and t.shape not in front_end)
-    assert weights == pytest.approx(classifier.results.final["network"]["bytes"], rel=0.01)
+    # The exporter adds biases of zero, and the scales of a batch norm that has none.
+    assert 0 <= weights - classifier.results.final["network"]["bytes"] < 2000
 
 
 def test_a_tiled_mlp_from_arrays(tmp_path):
