@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascgpu import model_file
+from ascgpu import model_file, onnx_file
 from ascgpu.core.errors import BadFile, Silent, UserError, listing
 from ascgpu.core.settings import Count, checked, whole
 from ascgpu.data.corpus import Clip, Corpus, require_corpus
@@ -32,6 +32,7 @@ from ascgpu.survey.events import EventFinder
 from ascgpu.survey.field_survey import FieldSurvey, survey
 from ascgpu.survey.timeline import smoothed, stream
 from ascgpu.survey.totals import Event, SurveyedFile
+from ascgpu.systems.base import set_to_evaluate
 from ascgpu.systems.open_set import BAND_PROFILE
 
 _Rate = Annotated[int, whole(1, 768_000)]
@@ -57,6 +58,14 @@ class Classifier(Predictor):
             raise UserError(f"{path} is a folder. Give a file, such as model.safetensors.")
         model_file.write(self, target)
 
+    def export(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """A network as one ONNX file, from a clip's samples to the probabilities of `assess`."""
+        if (target := Path(path).expanduser()).is_dir():
+            raise UserError(f"{path} is a folder. Give a file, such as model.onnx.")
+        if target.exists() and not overwrite:
+            raise UserError(f"{path} exists. Choose another name, or ask to overwrite it.")
+        onnx_file.write(self, target)
+
     @staticmethod
     def load(path: str | os.PathLike[str], runtime: Runtime) -> Classifier:
         """With `device="auto"` it stays on the CPU until a job is worth starting a GPU for."""
@@ -65,6 +74,7 @@ class Classifier(Predictor):
         loaded = model_file.read(Path(path).expanduser(), device)
         if not isinstance(loaded, Classifier):
             raise UserError(f"{path} holds no classifier.")
+        set_to_evaluate(loaded.model)  # an older file may hold a module in training mode
         return replace(loaded, device=device, runtime=runtime)
 
     def _clips(self, recordings: Iterable[Any] | Corpus, rate: int | None) -> list[Clip]:

@@ -25,8 +25,10 @@ ROOT = Path(__file__).parents[1]
 SMALL_DEMO = "data.locations=3", "data.clips=2", "data.seconds=1", "data.folds=3"
 SMALL_GMM = "system=gmm", "system.components=2"
 SYSTEMS = sorted(path.stem for path in (ROOT / "conf/system").glob("*.yaml"))
-# Those that need no weights.
-FEATURES = sorted({path.stem for path in (ROOT / "conf/features").glob("*.yaml")} - {"pretrained"})
+# Those that need no weights, and that any system can learn from.
+FEATURES = sorted(
+    {path.stem for path in (ROOT / "conf/features").glob("*.yaml")} - {"pretrained", "waveform"}
+)
 
 
 @dataclass
@@ -153,6 +155,16 @@ def fingerprints_of(frames, lengths):
     from ascgpu.features.fingerprint import fingerprints
 
     return fingerprints(Frames.packed(torch.tensor(frames).float(), lengths)).numpy()
+
+
+def onnx_answers(path, clips):
+    """An exported model's probabilities [clips, classes], and its metadata."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path)
+    (name,) = (given.name for given in session.get_inputs())
+    rows = [session.run(None, {name: clip})[0] for clip in clips]
+    return np.array(rows), session.get_modelmeta().custom_metadata_map
 
 
 def outcome(results):
