@@ -1,5 +1,6 @@
 """Starting Hydra: finding conf/, protecting paths from its grammar, and explaining its errors."""
 
+import argparse
 import os
 import re
 import sys
@@ -121,6 +122,16 @@ def composed(name: str, arguments: list[str]) -> dict[str, Any]:
         raise UserError(_advice(error, arguments)) from error
 
 
+def _own_configs_first(arguments: list[str]) -> list[str]:
+    """Hydra looks in `--config-dir` last, where a new config of ours would hide a user's."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd", type=Path)
+    given, others = parser.parse_known_args(arguments)
+    if not (given.config_dir and given.config_dir.is_dir()):
+        return arguments
+    return [*others, f"--config-path={given.config_dir.resolve()}", f"--config-dir={CONF}"]
+
+
 def start(
     name: str, job: Callable[[DictConfig], Any], arguments: list[str], extra: list[str]
 ) -> None:
@@ -130,7 +141,7 @@ def start(
     # argparse stops collecting settings at an option, so the settings must stand together.
     settings = [a for a in arguments if not a.startswith("-") and ("=" in a or a.startswith("~"))]
     arguments = [*extra, *settings, *(a for a in arguments if a not in settings)]
-    sys.argv[1:] = [quoted(argument, is_sweep(arguments)) for argument in arguments]
+    sys.argv[1:] = _own_configs_first([quoted(a, is_sweep(arguments)) for a in arguments])
     failures: list[Exception] = []
 
     def alone(cfg: DictConfig) -> None:

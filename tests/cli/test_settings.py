@@ -151,3 +151,11 @@ def test_a_command_leaves_the_garbage_collector_as_it_was():
     before = gc.get_threshold()
     command("cache", "--help").ok()
     assert gc.get_threshold() == before != (100_000, *before[1:])
+
+
+def test_a_users_config_wins_over_ours_of_the_same_name(train, tones, tmp_path):
+    (tmp_path / "own/system").mkdir(parents=True)
+    (tmp_path / "own/system/cnn.yaml").write_text("kind: gmm\ncomponents: 1\n")
+    data = "data=folder", f"data.path={tones}", "data.folds=1"
+    results = train(*data, "system=cnn", "--config-dir", tmp_path / "own")
+    assert results["config"]["system"]["kind"] == "gmm"

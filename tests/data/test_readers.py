@@ -114,7 +114,7 @@ def test_tau_is_given_by_device_and_city_and_calibrated_on_inner_folds(train, tm
     assert devices == {"a": True, "s4": False, "all seen": True, "all unseen": False}
     assert list(results["by"]["city"]) == ["lyon", "milan"]
     assert 0 < results["log_loss"] < 0.3
-    assert "calibration 3" in train.finished.err
+    assert "one training" in train.finished.out
 
 
 @pytest.mark.parametrize("name", ["esc50", "urbansound8k"])

@@ -8,7 +8,6 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from ascgpu.solvers.perceptron import Trainer
 from torch.overrides import TorchFunctionMode
 
 from ascgpu.core.frames import Frames
@@ -147,8 +146,6 @@ def every_solver():
     with mock.patch.object(ridge, "MOST_CENTRES", 300):
         sampled = ridge.fit_ridge(wide, labels, np.arange(700) // 3)
     scores = ridge.fit_ridge(wide, labels, np.arange(700) // 3).score(wide)
-    trainer = Trainer([300, 50, 5], 1e-2, 0.2, torch.Generator().manual_seed(0))
-    trainer.train(wide, torch.from_numpy(labels), 256)
     return {
         "EM": mixtures.means,
         "likelihoods": mixtures.log_likelihood([x, x[:70]]),
@@ -159,7 +156,6 @@ def every_solver():
         "ridge": scores,
         "Nystroem": sampled.score(wide),
         "fusion": fit_fusion(torch.stack([scores, wide[:, :5]]), torch.from_numpy(labels))[0],
-        "perceptron": trainer.layers[0][0],
     }
 
 

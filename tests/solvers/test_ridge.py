@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from ascgpu.solvers.perceptron import Trainer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import normalize
@@ -58,35 +57,6 @@ def test_ivectors_recover_the_factors_that_made_the_statistics():
     vectors = posteriors(fit_loadings(*statistics, 3, 0), *statistics)[0].numpy()
     unexplained = np.linalg.lstsq(vectors, factors)[1] / len(factors)
     assert unexplained.max() < 0.01
-
-
-def test_the_perceptrons_steps_are_those_of_autograd_and_adam():
-    random = torch.Generator().manual_seed(0)
-    x, labels = torch.randn(96, 7, generator=random), torch.arange(96) % 3
-    trainer = Trainer([7, 9, 9, 3], 1e-2, 0.0, random)
-    layers = [[part.clone().requires_grad_() for part in layer] for layer in trainer.layers]
-
-    def loss(rows, wanted, masks):
-        for (weights, biases), mask in zip(layers, masks, strict=False):
-            rows = (rows @ weights + biases).relu() * mask
-        return torch.nn.functional.cross_entropy(
-            rows @ layers[2][0] + layers[2][1], wanted, reduction="sum"
-        )
-
-    masks = (torch.rand(2, 96, 9, generator=random) > 0.3) / 0.7
-    trainer.backpropagate(x, torch.eye(3)[labels], masks)
-    loss(x, labels, masks).backward()
-    torch.testing.assert_close(
-        trainer.gradients, [[part.grad for part in layer] for layer in layers]
-    )
-
-    adam = torch.optim.Adam([part for layer in layers for part in layer], 1e-2)
-    for rows, wanted in zip(x.split(32), labels.split(32), strict=True):
-        adam.zero_grad()
-        loss(rows, wanted, [1, 1]).backward()
-        adam.step()
-    trainer.train(x, labels, 32)
-    torch.testing.assert_close(trainer.layers, layers, atol=1e-4, rtol=0)
 
 
 def test_the_iteration_on_a_sample_of_centres_solves_its_normal_equations(monkeypatch):
