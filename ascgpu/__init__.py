@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ascgpu.classifier import Classifier
     from ascgpu.data.corpus import Corpus
     from ascgpu.evaluation.results import Results
-    from ascgpu.exporting import save_features
+    from ascgpu.feature_files import save_features
     from ascgpu.prediction import Prediction
     from ascgpu.reading import find, read
     from ascgpu.run_folder import train_into
@@ -50,7 +50,7 @@ _HOMES = {
     "Results": "evaluation.results",
     "read": "reading",
     "find": "reading",
-    "save_features": "exporting",
+    "save_features": "feature_files",
     "train_into": "run_folder",
     "cross_validate": "training",
     "fit": "training",

@@ -72,8 +72,8 @@ def _without_silence(rows: Tensor, quiet: Tensor, gap: int, least: int) -> tuple
 def _sound(clip: Tensor, source: Source, least: float) -> tuple[Tensor, Tensor, Tensor]:
     """Samples [L] or frames [T, D] give what is left of them, its joins, and whether any is."""
     if source.input == "audio":
-        limit = (clip.abs().amax(0) * silence._BELOW_PEAK).clamp(1e-30, silence._LEVEL)
-        quiet, gap = clip.abs() < limit, round(silence._GAP * source.rate)
+        limit = (clip.abs().amax(0) * silence.BELOW_PEAK).clamp(1e-30, silence.LEVEL)
+        quiet, gap = clip.abs() < limit, round(silence.GAP * source.rate)
         shortest = math.ceil(least * source.rate)
     else:
         quiet, gap, shortest = clip.amax(1) == clip.amin(1), 1, 1
@@ -86,7 +86,7 @@ def _tiles(sound: Tensor, seconds: float, rate: int) -> Tensor:
     length = sound.shape[0]
     size = torch.sym_min(max(1, math.ceil(seconds * rate)), length)
     duration = (torch.full((), length, dtype=torch.float64) / rate).float()
-    count = (duration / seconds - 0.25).ceil().clamp(1, tiles._MOST_TILES).long()
+    count = (duration / seconds - 0.25).ceil().clamp(1, tiles.MOST_TILES).long()
     places = torch.arange(count.item()).double()
     shares = torch.where(count > 1, places / (count - 1).clamp(min=1), 0.5)
     return sound[shares.mul(length - size).long()[:, None] + torch.arange(size)]
@@ -97,7 +97,7 @@ def _log_mels(feature: LogMel | FieldLogMel, rate: int) -> Callable[[Tensor], Te
     length, hop = round(feature.window * rate), max(1, round(feature.hop * rate))
     size = 1 << (length - 1).bit_length()
     before = size // 2 - (size - length) // 2
-    taper = spectrum._taper(feature.framing.taper, length, CPU)
+    taper = spectrum.taper_of(feature.framing.taper, length, CPU)
     scale = feature.scale if isinstance(feature, LogMel) else "slaney"
     bank = filters.mel_bank(size // 2 + 1, feature.bands, rate, scale, CPU)
 

@@ -19,8 +19,8 @@ from ascgpu.core.frames import download
 from ascgpu.core.plain import moved
 from ascgpu.core.settings import checked, number
 from ascgpu.data.corpus import UNKNOWN, Clip
-from ascgpu.evaluation.overlap import TrainingSet
 from ascgpu.evaluation.results import Results
+from ascgpu.evaluation.training_set import TrainingSet
 from ascgpu.features.base import Input
 from ascgpu.features.tiles import Duration, durations_of
 from ascgpu.pipeline.batches import batches

@@ -14,10 +14,10 @@ from ascgpu.core.settings import Seed, checked, short_repr
 from ascgpu.data.corpus import Corpus, require_corpus
 from ascgpu.data.splits.groups import Split
 from ascgpu.evaluation.crossval import CrossValidation, Outcome, score, train_fold
-from ascgpu.evaluation.overlap import TrainingSet
 from ascgpu.evaluation.preparation import fingerprints_of, prepare, task_and_split
 from ascgpu.evaluation.results import Results
 from ascgpu.evaluation.scoring import results_of, scores_of, versions
+from ascgpu.evaluation.training_set import TrainingSet
 from ascgpu.features.tiles import Duration, Tiles, durations_of
 from ascgpu.runtime import session
 from ascgpu.runtime.console import log

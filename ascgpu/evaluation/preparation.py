@@ -13,7 +13,7 @@ from ascgpu.data.headers import all_stereo, opened
 from ascgpu.data.spans.checks import SKIP_ADVICE
 from ascgpu.data.splits import groups
 from ascgpu.data.splits.groups import Split
-from ascgpu.evaluation.overlap import TrainingSet
+from ascgpu.evaluation.training_set import TrainingSet
 from ascgpu.features.base import Input
 from ascgpu.features.fingerprint import Fingerprint
 from ascgpu.features.tiles import Tiles
@@ -83,11 +83,11 @@ def _suited(corpus: Corpus, system: System) -> tuple[Corpus, System]:
     """The planned corpus, and the system as suited to what its headers tell."""
     classes, corpus = classes_of(corpus.clips), planned(corpus)
     has_channels = any(feature.channel != "mono" for feature in features_of(system.inputs))
-    training, source = (clip for clip in corpus.clips if not clip.held_out), corpus.source
+    training, source = [clip for clip in corpus.clips if not clip.held_out], corpus.source
     with stage("reading"):
         stereo = has_channels and all_stereo(training, source)
     system = system.suited_to(
-        DataFacts(source.input, stereo, classes, len(corpus), source.rate, source.width)
+        DataFacts(source.input, stereo, classes, len(training), source.rate, source.width)
     )
     require_computable(system.inputs, source.input)
     if source.input == "audio" and system.lowest_rate:  # the training files have been checked

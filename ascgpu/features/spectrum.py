@@ -113,7 +113,7 @@ class Spectra:
 
 
 @lru_cache(64)
-def _taper(shape: str, length: int, device: torch.device) -> Tensor:
+def taper_of(shape: str, length: int, device: torch.device) -> Tensor:
     if shape == "matlab_hann":  # a longer Hann without its two zeros
         return torch.hann_window(length + 2, periodic=False, device=device)[1:-1].contiguous()
     return torch.hamming_window(length, periodic=shape == "periodic_hamming", device=device)
@@ -178,7 +178,7 @@ def map_frames(
     table = np.stack([first + times * hop - before, first, last])
 
     samples = emphasise(signals, framing.preemphasis).values[:, 0]
-    taper = _taper(framing.taper, length, samples.device)
+    taper = taper_of(framing.taper, length, samples.device)
     step = max(filters.ROW_BLOCK, tile_values(samples.device) // size)
     firsts = range(0, len(owners), step)
     tiles = [range(max(0, at - context), min(at + step, len(owners))) for at in firsts]

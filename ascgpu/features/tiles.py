@@ -10,7 +10,7 @@ from ascgpu.core.frames import Frames
 from ascgpu.core.settings import INSTANCE, Positive
 from ascgpu.features.base import Feature, Input
 
-_MOST_TILES = 32
+MOST_TILES = 32
 
 
 @dataclass(frozen=True)
@@ -48,4 +48,4 @@ def durations_of(inputs: Mapping[Input, Frames]) -> np.ndarray:
 
 def tile_counts(durations: np.ndarray, seconds: float) -> np.ndarray:
     """How many tiles clips have, from the first column of their `Duration`."""
-    return np.ceil(durations / np.float32(seconds) - 0.25).clip(1, _MOST_TILES).astype(np.int64)
+    return np.ceil(durations / np.float32(seconds) - 0.25).clip(1, MOST_TILES).astype(np.int64)

@@ -22,9 +22,10 @@ from ascgpu.features.base import BandFeature, Feature, Input
 from ascgpu.features.logmel import FieldLogMel
 from ascgpu.features.tiles import Duration, Tiles, durations_of, tile_counts
 from ascgpu.features.views import Summary
-from ascgpu.pipeline import overlap, silence
+from ascgpu.pipeline import silence
 from ascgpu.pipeline.channels import clear_unsound_, one_channel, samples_of
 from ascgpu.pipeline.clips import Clips
+from ascgpu.pipeline.shared_spectrum import project, shifts_of
 
 
 def features_of(inputs: Iterable[Input]) -> list[Feature]:
@@ -67,7 +68,7 @@ def _frames(
             frames[feature] = feature.compute_batch(samples, source.rate)
     for (channel, framing), group in sharing.items():
         heads = [feature.to_bands for feature in group]
-        projected = overlap.project(signals[channel], source.rate, framing, heads, shifts)
+        projected = project(signals[channel], source.rate, framing, heads, shifts)
         for feature, bands in zip(group, projected, strict=True):
             frames[feature] = feature.from_bands(bands)
     return frames
@@ -159,7 +160,7 @@ def analyse(
 
     lengths = np.stack([sound.clips.lengths, raw.lengths[sound.kept]], 1)
     seconds, is_whole = (lengths / source.rate).astype(np.float32), lengths[:, 0] == lengths[:, 1]
-    shifts = overlap.shifts_of(clips.items, source.rate) * (is_whole & np.roll(is_whole, 1))
+    shifts = shifts_of(clips.items, source.rate) * (is_whole & np.roll(is_whole, 1))
     plain = features_of(wanted for wanted in inputs if not isinstance(wanted, Tiles))
     frames = {
         feature: silence.away_from_joins(values, sound, feature.reach)

@@ -12,8 +12,8 @@ from ascgpu.pipeline.channels import samples_of
 
 # A sample is silent if a 16-bit file would round it to zero, also once the clip is turned up to
 # half of full scale. So neither the bit depth nor a low gain makes silence of a sound.
-_LEVEL, _BELOW_PEAK = 2.0**-16, 2.0**-15
-_GAP = 0.01  # seconds of silence that are more than a zero crossing
+LEVEL, BELOW_PEAK = 2.0**-16, 2.0**-15
+GAP = 0.01  # seconds of silence that are more than a zero crossing
 _PROBES_A_GAP = 4
 
 
@@ -71,7 +71,7 @@ def _suspects(clips: Frames, format: SampleFormat, gap: int) -> np.ndarray:
     """The clips that may hold silence, from a look at their ends and at a few samples a gap."""
     step = max(1, gap // _PROBES_A_GAP)
     ends = clips.take(np.concatenate([clips.starts, clips.starts + clips.lengths - 1]))
-    probes = samples_of(torch.cat([ends, clips.values[::step]]), format).abs_() < _LEVEL
+    probes = samples_of(torch.cat([ends, clips.values[::step]]), format).abs_() < LEVEL
     quiet = np.logical_and.reduce([*probes.cpu().numpy().T])
     at_an_end, spread = quiet[: len(ends)].reshape(2, -1).any(0), quiet[len(ends) :]
     in_a_row = np.logical_and.reduce([np.roll(spread, n) for n in range(_PROBES_A_GAP)])
@@ -81,7 +81,7 @@ def _suspects(clips: Frames, format: SampleFormat, gap: int) -> np.ndarray:
 
 def of_samples(clips: Frames, format: SampleFormat, shortest: float) -> Sound:
     """Of clips' bytes [frames, frame_bytes], end to end. Padding with zeros changes nothing."""
-    gap, least = round(_GAP * format.rate), int(np.ceil(shortest * format.rate))
+    gap, least = round(GAP * format.rate), int(np.ceil(shortest * format.rate))
     suspects = np.union1d(_suspects(clips, format, gap), np.flatnonzero(clips.lengths < least))
     if not len(suspects):
         return Sound.all_of(clips)
@@ -92,7 +92,7 @@ def of_samples(clips: Frames, format: SampleFormat, shortest: float) -> Sound:
         torch.maximum(levels, channel, out=levels)
     lengths = upload(some.lengths, levels.device)
     peaks = torch.segment_reduce(levels, "max", lengths=lengths, unsafe=True)
-    limits = (peaks * _BELOW_PEAK).clamp_(1e-30, _LEVEL)
+    limits = (peaks * BELOW_PEAK).clamp_(1e-30, LEVEL)
     quiet = levels < limits.repeat_interleave(lengths, output_size=len(levels))
     return _without(clips, suspects, quiet, gap, least)
 

@@ -42,7 +42,7 @@ class FoldScore:
 
 @dataclass(frozen=True)
 class Unshared:
-    """The score on the clips that share no recording or copy with training, where others do."""
+    """The score on the clips that share nothing with training, where others do."""
 
     clips: int
     accuracy: float | None  # None if there is no such clip

@@ -86,6 +86,17 @@ def other_tables(record: Record) -> list[Table]:
     return tables
 
 
+def most_confused(record: Record) -> list[str]:
+    """The commonest mistakes, by their share of the true class."""
+    mistakes = [
+        (count / sum(row), f"{truth} taken for {taken} ({count} of {sum(row)})")
+        for truth, row in zip(record.classes, record.confusion, strict=True)
+        for taken, count in zip(record.classes, row, strict=True)
+        if count and taken != truth
+    ]
+    return [line for _, line in sorted(mistakes, key=lambda mistake: -mistake[0])[:5]]
+
+
 def caveat(record: Record) -> str:
     return f" [{'; '.join(record.caveats)}]" if record.caveats else ""
 
@@ -95,7 +106,7 @@ def unshared(scores: Scores) -> str:
     if not scores.unshared:
         return ""
     if scores.unshared.accuracy is None:
-        return "; every clip shares a recording or a copy with training"
+        return "; every clip shares a recording or a duplicate with training"
     return (
         f"; {scores.unshared.accuracy:.1f}% on the {scores.unshared.clips} clips that share "
         "nothing with training"

@@ -29,13 +29,23 @@ from ascgpu.features.views import (
     Summary,
 )
 from ascgpu.pipeline.clips import Clips
+from ascgpu.report.details import Description
+from ascgpu.report.record import Record
 from ascgpu.solvers.joined import MOST_EXACT, JoinedPoints, JoinedRidge, with_detector
 from ascgpu.solvers.linear import inner
 from ascgpu.solvers.ridge import KernelRidge, fit_ridge, principal_axes
-from ascgpu.systems import background, separate_views
-from ascgpu.systems.background import BackgroundView, Embedding, Fisher, IVector, Supervector
+from ascgpu.systems import separate_views
 from ascgpu.systems.base import Assessment, Composite, DataFacts, Model, Part, System, Task
-from ascgpu.systems.separate_views import SeparateViews, vectors_of
+from ascgpu.systems.separate_views import (
+    BackgroundView,
+    Embedding,
+    Fisher,
+    IVector,
+    SeparateViews,
+    Supervector,
+    fit,
+    vectors_of,
+)
 
 View = Summary | BackgroundView
 Views = Annotated[
@@ -72,8 +82,8 @@ _FOR_SPECTRA = "centred_patterns", "slow_patterns", "changes", "comovement"
 _FOR_ANY_VALUES = "fisher", "ivector"
 _SHIPPED = STANDARD_VIEWS | SPARE_VIEWS
 _MANY_CLIPS = 2000  # beyond this, each has one augmented copy at most, and patterns take a byte
-# Where the ridge is too large to solve exactly, a view keeps fewer axes. The shrinkage is a share of
-# the scatter along them, and grows.
+# Where the ridge is too large to solve exactly, a view keeps fewer axes. The shrinkage is a share
+# of the scatter along them, and grows.
 _AXES_OF_MANY, _SHRINKAGE_GAIN = 96, 5
 _BLOCK_CLIPS = 4000  # reduced at a time. The WCCN is fitted to the first block, a random sample
 _CACHED_ROWS = 512
@@ -154,6 +164,14 @@ class Ensemble(System):
 
     def fit(self, task: Task) -> Model:
         return self._suited(self.used_views).fit(task)
+
+    @staticmethod
+    def description(record: Record) -> Description:
+        line = (
+            "Parts: robust also learns from augmented clips, and copes with other microphones; "
+            "matched learns from the clips as they are."
+        )
+        return Description(lines=[line] if "matched" in record.parts else [])
 
 
 def _quantised(view: View) -> View:
@@ -362,9 +380,7 @@ def fit_separate_views(system: SuitedEnsemble, task: Task) -> SeparateViews:
     members: dict[str, tuple[Summary | Embedding, KernelRidge]] = {}
     for name, view in system.separate_views.items():
         fitted, vectors = (
-            (view, vectors_of(view, task.clips))
-            if isinstance(view, Summary)
-            else background.fit(view, task)
+            (view, vectors_of(view, task.clips)) if isinstance(view, Summary) else fit(view, task)
         )
         ridge = fit_ridge(
             vectors.to(task.device),

@@ -1,9 +1,7 @@
 """Neural networks: one training loop, and a model that is its settings and its `state_dict`."""
 
 import inspect
-import io
 import math
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
@@ -26,10 +24,10 @@ from ascgpu.report import charts
 from ascgpu.report.details import Description, Section
 from ascgpu.report.record import Record
 from ascgpu.runtime.console import progress_bar
-from ascgpu.runtime.store import digest
 from ascgpu.systems.base import Details, Minibatch, Model, System, Task
+from ascgpu.systems.batch_augmentation import with_masking, with_mixed_spectra, with_mixup
+from ascgpu.systems.checkpoint import Checkpoint
 
-CHECKPOINT_SECONDS = 20.0
 _SHORTEST_CROP = 16  # frames
 _FEWEST_STEPS = 100  # unless fewer are asked for. Batch norm's statistics take that long to settle
 _WARM_UP = 0.15  # of the steps
@@ -133,7 +131,7 @@ class Network(System):
         optimisers = [made] if isinstance(made, Optimizer) else [*made]
         rates = [[group["lr"] for group in each.param_groups] for each in optimisers]
         losses = torch.zeros(steps, device=device)
-        checkpoint = _Checkpoint(self, task, module, optimisers, losses)
+        checkpoint = Checkpoint(self, task, module, optimisers, losses)
         in_bfloat16 = self.mixed_precision and has_bfloat16(device)
         takes_mask = _takes_mask(module)
 
@@ -242,38 +240,6 @@ class Network(System):
         return mask.numel()
 
 
-def with_mixed_spectra(batch: Minibatch, share: float) -> Minibatch:
-    """Move some crops' mean log spectra toward other crops', as another room might."""
-    frames = batch.frames
-    spectra = frames.mean(1, keepdim=True)
-    spectra = spectra - spectra.mean(2, keepdim=True)
-    amounts, chances = torch.rand(2, len(frames), 1, 1, device=frames.device)
-    shifts = (spectra.flip(0) - spectra) * amounts * (chances < share)
-    return batch._replace(frames=frames + shifts)
-
-
-def with_mixup(batch: Minibatch, alpha: float) -> Minibatch:
-    """Mix each crop and its targets with a smaller share of another."""
-    alphas = torch.full((len(batch.frames),), alpha, device=batch.frames.device)
-    shares = torch.distributions.Beta(alphas, alphas, validate_args=False).sample()
-    shares = torch.minimum(shares, 1 - shares)
-
-    def mixed(values: Tensor) -> Tensor:
-        return values.lerp(values.roll(1, 0), shares.view(-1, *[1] * (values.ndim - 1)))
-
-    return batch._replace(frames=mixed(batch.frames), targets=mixed(batch.targets))
-
-
-def with_masking(batch: Minibatch, share: float, axis: int) -> Minibatch:
-    """Replace a run of each crop's frames (axis 1) or bands (axis 2) by the bands' means."""
-    frames, size = batch.frames, batch.frames.shape[axis]
-    places, widths = torch.rand(2, len(frames), 1, device=frames.device)
-    widths = (widths * share * size).floor()
-    offsets = torch.arange(size, device=frames.device) - (places * (size - widths + 1)).floor()
-    hidden = ((offsets >= 0) & (offsets < widths)).unsqueeze(3 - axis)
-    return batch._replace(frames=frames.lerp(frames.mean(1, keepdim=True), hidden.float()))
-
-
 def _takes_mask(module: nn.Module) -> bool:
     return "mask" in inspect.signature(module.forward).parameters
 
@@ -318,54 +284,6 @@ def _multiply_adds(module: nn.Module, frames: Tensor, mask: Tensor) -> int:
     with torch.enable_grad(), FlopCounterMode(display=False, custom_mapping=more) as counter:
         forward(module, frames, mask)
     return counter.get_total_flops() // 2
-
-
-class _Checkpoint:
-    """All that training changes, kept with the run's unfinished work. Without that, nothing is."""
-
-    def __init__(
-        self,
-        system: Network,
-        task: Task,
-        module: nn.Module,
-        optimisers: list[Optimizer],
-        losses: Tensor,
-    ) -> None:
-        self._work, self._losses, self._saved_at = task.unfinished, losses, time.monotonic()
-        self._parts: list[nn.Module | Optimizer] = [module, *optimisers]
-        self._generators = [torch.default_generator]
-        if task.device.type == "cuda":
-            self._generators.append(torch.cuda.default_generators[task.device.index])
-        # A fold may train several networks, as a fusion does. No two start from one random state.
-        self._name = digest(
-            describe(system), task.clips.places.tolist(), torch.get_rng_state().tolist()
-        )
-
-    @property
-    def is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS
-
-    def save(self, step: int) -> None:
-        if self._work:
-            parts = [part.state_dict() for part in self._parts]
-            random = [generator.get_state() for generator in self._generators]
-            torch.save([self._losses[:step].cpu(), parts, random], content := io.BytesIO())
-            entry = {"state": np.frombuffer(content.getbuffer(), np.uint8)}
-            self._work.put(self._name, entry, is_checkpoint=True)
-        self._saved_at = time.monotonic()
-
-    def restore(self) -> int:
-        """The number of steps that are done."""
-        if not (entry := self._work and self._work.get(self._name, is_checkpoint=True)):
-            return 0
-        content = io.BytesIO(entry["state"].tobytes())
-        losses, parts, random = torch.load(content, "cpu", weights_only=True)
-        for part, state in zip(self._parts, parts, strict=True):
-            part.load_state_dict(state)
-        for generator, state in zip(self._generators, random, strict=True):
-            generator.set_state(state)
-        self._losses[: len(losses)].copy_(losses)
-        return len(losses)
 
 
 @dataclass(frozen=True)

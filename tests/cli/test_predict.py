@@ -260,3 +260,12 @@ def test_a_survey_too_small_for_the_gpu_gets_the_cpus_workers(model, scenes, thr
     for device in "auto", "cuda":
         command("predict", model, scenes / "car", "--events", "--device", device).ok()
     assert asked == [2, 1]
+
+
+@pytest.mark.parametrize("name", ["cnn", "ensemble"])
+def test_format_version_3_still_opens(name):
+    """Release 0.3.0 wrote these. Never remake them."""
+    folder = FIXTURES.with_name("format3") / name
+    clips = [tone(pitch, 3, 1) for pitch in (330, 480, 700)]
+    expected = json.loads((folder / "expected.json").read_bytes())
+    np.testing.assert_allclose(ascgpu.load(folder).assess(clips, 16000)[0], expected, atol=0.01)

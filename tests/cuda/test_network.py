@@ -3,7 +3,7 @@
 import pytest
 
 import ascgpu
-from ascgpu.systems import Cnn, Mlp, network
+from ascgpu.systems import Cnn, Mlp
 from tests.helpers import tone
 
 pytestmark = pytest.mark.cuda
@@ -40,7 +40,7 @@ def test_a_checkpoint_restores_the_gpus_random_numbers(recordings, tmp_path, mon
         return augment(self, batch)
 
     expected = run("calm")
-    monkeypatch.setattr(network, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("ascgpu.systems.checkpoint.CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(Mlp, "augment", killed_once)
     with pytest.raises(KeyboardInterrupt):
         run("killed")

@@ -54,7 +54,7 @@ def test_a_changed_copy_is_found_and_another_recording_of_the_sound_is_not(chang
 
 
 @pytest.mark.parametrize("seconds", [0.06, 0.1, 0.3, 0.5])
-def test_brief_recordings_of_a_steady_sound_are_no_copies(seconds):
+def test_brief_recordings_of_a_steady_sound_are_no_duplicates(seconds):
     prints = prints_of([logmel(hum(seed, seconds)) for seed in range(100)])
     assert originals(prints).tolist() == list(range(100))
 
@@ -70,14 +70,14 @@ def test_any_frames_give_rows_that_do_not_depend_on_the_batch(bands):
     assert originals(prints).tolist() == 2 * list(range(8))
 
 
-def test_frames_that_do_not_move_are_copies_only_if_equal():
+def test_frames_that_do_not_move_are_duplicates_only_if_equal():
     rows = np.eye(100, dtype="f4")[[*range(100), 7]]
     for frames in 1, 20:
         prints = prints_of([np.tile(row, (frames, 1)) for row in rows])
         assert originals(prints).tolist() == [*range(100), 7]
 
 
-def test_copies_are_found_among_thousands():
+def test_duplicates_are_found_among_thousands():
     rng = np.random.default_rng(0)
     frames = rng.standard_normal((4000, 32, 40), "f4")
     frames[3000:] = frames[:1000] - 2 + 0.2 * frames[3000:]

@@ -12,7 +12,7 @@ from ascgpu.core.errors import UserError
 from ascgpu.data.corpus import Clip, Corpus
 from ascgpu.data.splits import grouping
 from ascgpu.data.splits.groups import NO_GROUPS, split_for_training, stated
-from ascgpu.evaluation.overlap import TrainingSet
+from ascgpu.evaluation.training_set import TrainingSet
 from tests.helpers import fingerprints_of
 
 # 24 recordings of two classes, in three to six cuts each.
@@ -115,7 +115,7 @@ def test_cuts_of_a_recording_stay_together_under_several_labels():
 
 @pytest.mark.parametrize("copied", [20, len(CUTS)])
 @pytest.mark.parametrize("name", ["mp3/{}.mp3", "wav/normalised {}.wav"])
-def test_copies_stay_with_the_recording_whatever_their_folder(name, copied):
+def test_duplicates_stay_with_the_recording_whatever_their_folder(name, copied):
     clips = clips_named(lambda r, c, n: f"wav/rec{r}_{c}.wav")
     clips += [clip(f"{c.label}/{name.format(scrambled(c.name))}") for c in clips[:copied]]
     split = split_of(clips, np.r_[PRINTS, PRINTS[:copied]])
@@ -213,7 +213,7 @@ def test_own_folds_are_kept_and_what_they_share_is_marked():
     marked = {f.name: RECORDINGS[f.test[split.shared[f.name]]].tolist() for f in split.folds}
     assert marked == {"1": [0, 0], "2": [0, 8, 8, 8], "3": [23] * 6}
     assert split.caveats == [
-        "leak: 12 clips of the folds share a recording or a copy with training"
+        "leak: 12 clips of the folds share a recording or a duplicate with training"
     ]
     assert split.summary["straddling_groups"] == ["rec0", "rec23"]
 
@@ -222,6 +222,6 @@ def test_own_folds_are_kept_and_what_they_share_is_marked():
 def test_a_folds_test_clips_do_not_shape_its_training_groups(naming):
     clips, prints, tested = in_folds(clips_named(naming)), PRINTS.copy(), RECORDINGS < 8
     before = split_of(clips).folds[0].groups
-    prints[tested] = PRINTS[~tested][::2][: tested.sum()]  # copies, which would form bridges
+    prints[tested] = PRINTS[~tested][::2][: tested.sum()]  # duplicates, which would form bridges
     spoiled = [replace(c, label="ab"[i % 2]) if tested[i] else c for i, c in enumerate(clips)]
     assert split_of(spoiled, prints).folds[0].groups.tolist() == before.tolist()

@@ -6,8 +6,7 @@ import pytest
 
 from ascgpu.data.readers.dcase import read_dcase
 from ascgpu.data.readers.layouts import read_esc50, read_urbansound8k
-from ascgpu.data.splits import duplicates as copies
-from ascgpu.data.splits import groups
+from ascgpu.data.splits import duplicates, groups
 from tests.helpers import SMALL_GMM, command, outcome, save, tone, tone_folder
 
 TUT_CLASSES = "beach bus cafe/restaurant car city_center forest_path metro_station park"
@@ -157,8 +156,8 @@ def test_untidy_folders_give_the_tidy_result(train, tmp_path):
 
 
 def folds_of(corpus):
-    prints = np.random.default_rng(0).standard_normal((len(corpus), copies.WIDTH), np.float32)
-    prints[:, -2] = 0  # no audio, so no two clips are copies
+    prints = np.random.default_rng(0).standard_normal((len(corpus), duplicates.WIDTH), np.float32)
+    prints[:, -2] = 0  # no audio, so no two clips are duplicates
     split = groups.split_for_training(corpus.clips, corpus.grouped_by, prints, None, 0)
     if split.summary["folds"] != "own":
         return len(corpus), len(corpus.classes), 0, None

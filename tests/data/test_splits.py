@@ -124,7 +124,7 @@ def test_a_test_set_with_the_training_recordings_is_marked(train, tmp_path):
         recordings(tmp_path / "data", "site{r}_{c}0_{e}0.wav"), f"data.test={tmp_path / 'test'}"
     )
     assert results["caveats"] == [
-        "leak: 1 clips of the test set share a recording or a copy with training"
+        "leak: 1 clips of the test set share a recording or a duplicate with training"
     ]
     assert "overlap with the training audio: a/site1_90_99.wav" in train.finished.out
     assert "every clip shares a recording" in train.finished.out

@@ -1,7 +1,9 @@
 import re
 import xml.etree.ElementTree as ET
 from html.parser import HTMLParser
+from types import SimpleNamespace
 
+from ascgpu.report import text
 from tests.helpers import SMALL_DEMO, command, read_csv, save, tone
 
 LABELS = "<script>alert(1)</script>", "=SUM(A1)&\x01"
@@ -32,6 +34,15 @@ def test_the_page_has_every_figure_and_loads_nothing(model, train):
     assert "cafe/cafe-" in page.text
     train(*SMALL_DEMO, "system=fusion")
     assert "left/cqcc" in (train.out / "figures/weights.svg").read_text()
+
+
+def test_the_most_confused_pairs_come_first_by_their_share():
+    confusion = [[90, 10, 0], [0, 5, 0], [3, 0, 1]]
+    record = SimpleNamespace(classes=["bus", "car", "park"], confusion=confusion)
+    assert text.most_confused(record) == [
+        "park taken for bus (3 of 4)",
+        "bus taken for car (10 of 100)",
+    ]
 
 
 def test_users_text_stays_text(train, tmp_path):

@@ -18,9 +18,9 @@ from ascgpu.features.tiles import Duration
 from ascgpu.solvers import joined
 from ascgpu.solvers.gmm import Mixtures
 from ascgpu.systems import Ensemble, Gmm, ensemble
-from ascgpu.systems.background import Embedding, Fisher
 from ascgpu.systems.base import Assessment, Task
 from ascgpu.systems.open_set import Recognition
+from ascgpu.systems.separate_views import Embedding, Fisher
 from ascgpu.systems.tiled import tile_seconds
 from tests.helpers import clips_with, computed, tone
 

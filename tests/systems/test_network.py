@@ -15,8 +15,9 @@ import ascgpu
 from ascgpu.core.frames import Frames
 from ascgpu.evaluation import crossval
 from ascgpu.features import LogMel, Waveform
-from ascgpu.systems import Cnn, Mlp, Network, Svm, network
+from ascgpu.systems import Cnn, Mlp, Network, Svm
 from ascgpu.systems.base import Minibatch, Model, System, Task
+from ascgpu.systems.batch_augmentation import with_masking, with_mixed_spectra, with_mixup
 from tests.helpers import clips_with, outcome, tone
 
 RATE = 16000
@@ -175,14 +176,14 @@ def test_each_augmentation_changes_what_it_should():
     torch.manual_seed(0)
     frames = torch.randn(64, 20, 10)
     batch = Minibatch(frames, torch.ones(64, 20) > 0, torch.eye(64))
-    mixed = network.with_mixup(batch, 0.3)
+    mixed = with_mixup(batch, 0.3)
     torch.testing.assert_close(mixed.frames.flatten(1), mixed.targets @ frames.flatten(1))
     assert 0.5 <= mixed.targets.diagonal().min() < 0.7
-    shifts = network.with_mixed_spectra(batch, 0.5).frames - frames
+    shifts = with_mixed_spectra(batch, 0.5).frames - frames
     assert shifts.std(1).max() < 1e-6 > shifts.mean(2).abs().max()  # steady, and of no level
     assert 20 < shifts.flatten(1).any(1).sum() < 44
     for axis, most in (1, 9), (2, 4):
-        changed = network.with_masking(batch, 0.5, axis).frames != frames
+        changed = with_masking(batch, 0.5, axis).frames != frames
         assert changed.all(3 - axis).sum(1).max() == most == changed.any(3 - axis).sum(1).max()
 
 
@@ -241,7 +242,7 @@ def test_a_killed_run_carries_on_from_its_checkpoint(tmp_path, monkeypatch, fold
         return augment(self, batch)
 
     expected = run("calm")
-    monkeypatch.setattr(network, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("ascgpu.systems.checkpoint.CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(Cnn, "augment", killed_once)
     with pytest.raises(KeyboardInterrupt):
         run("killed")

@@ -49,8 +49,8 @@ def generated_folds(labels: np.ndarray, groups: np.ndarray, count: int, seed: in
     count = min(count, groups_by_class.max())
     if not (folds := grouped_folds(labels, groups, count, seed)):
         raise UserError(
-            "No class has two groups (recordings or locations, with their copies), so nothing can "
-            "be tested honestly. Add recordings, or say what a group is with data.pattern or "
+            "No class has two groups (recordings or locations, with their duplicates), so nothing "
+            "can be tested honestly. Add recordings, or say what a group is with data.pattern or "
             "data.group_level."
         )
     return folds

@@ -216,7 +216,7 @@ def split_for_training(
 
 
 def leak_caveat(clips: int, place: str = "") -> str:
-    return f"leak: {clips} clips{place} share a recording or a copy with training"
+    return f"leak: {clips} clips{place} share a recording or a duplicate with training"
 
 
 def split_for_testing(

@@ -185,7 +185,9 @@ class Solutions:
         repeat. It is several times as fast as `argmin`, which is not vectorised on a CPU.
         """
         least = self._mark_minima_(costs)
-        if torch.sum(costs, 2, out=sizes).sum(dtype=torch.float64).item() > self.assignments:
+        torch.sum(costs, 2, out=sizes)
+        # On a GPU, looking for ties would be a wait, so they are always broken.
+        if not costs.is_cpu or sizes.sum(dtype=torch.float64).item() > self.assignments:
             ranks = torch.arange(-costs.shape[1], 0, device=costs.device)  # to break the ties
             self._mark_minima_(costs.mul_(ranks[:, None]))
             torch.sum(costs, 2, out=sizes)
