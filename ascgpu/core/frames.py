@@ -127,7 +127,7 @@ class Frames:
     def dense(self, size: int, filling: float | None = None) -> Tensor:
         """[N, size, D]: the first frames. A shorter sequence repeats its last, or is filled."""
         device = self.values.device
-        starts, lengths = upload(np.stack([self.starts, self.lengths]), device)[..., None]
+        starts, lengths = self._ranges[..., None]
         times = torch.arange(size, device=device)
         if self.lengths.min() >= size:
             return self.take(starts + times)
