@@ -60,7 +60,7 @@ def test_the_kernel_compiles_with_little_shared_memory(count, architecture, monk
     if triton.knobs.runtime.interpret:
         pytest.skip("the interpreter has replaced the compiler")
     monkeypatch.setenv("DISABLE_PTXAS_OPT", "1")
-    kernel, constants = fused.programs.smo_kernel, fused.smo_blocks(count)
+    kernel, constants = fused.smo_program.smo_kernel, fused.smo_blocks(count)
     options = {key: constants.pop(key) for key in ("num_warps", "num_stages")}
     types = dict.fromkeys(["starts", "blocks", "steps"], "*i64")
     types |= {"tolerance": "fp32", "most_steps": "i32", "N": "i32"}

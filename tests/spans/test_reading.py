@@ -3,7 +3,7 @@ import pytest
 import soundfile
 
 import ascgpu
-from ascgpu.data.readers.table import span_of
+from ascgpu.data.readers.times import span_of
 from tests.helpers import save, tone
 from tests.spans.recordings import audacity
 

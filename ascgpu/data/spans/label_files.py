@@ -9,7 +9,8 @@ from pathlib import Path
 from ascgpu.core.errors import UserError, listing
 from ascgpu.core.files import cell_value, csv_line
 from ascgpu.data.corpus import clean
-from ascgpu.data.readers.table import Row, columns_named, is_time, plain_name, span_of, text_of
+from ascgpu.data.readers.table import Row, columns_named, plain_name, text_of
+from ascgpu.data.readers.times import is_time, span_of
 from ascgpu.runtime.console import printable
 
 SUFFIXES = {"audacity": ".txt", "raven": ".Table.1.selections.txt"}

@@ -12,7 +12,7 @@ from triton import cdiv, next_power_of_2
 
 from ascgpu.core.frames import Frames, upload
 from ascgpu.solvers.densities import EmState
-from ascgpu.solvers.kernels import programs
+from ascgpu.solvers.kernels import programs, smo_program
 from ascgpu.solvers.kernels.tiled import BLOCK, SMO_ROUND, SmoState
 
 CHUNK = 1024  # rows that a program walks
@@ -171,7 +171,7 @@ def smo_solve_(table: Tensor, problems: SmoState, tolerance: float, most_steps: 
     with _on(table.device):
         while slowest == limit < most_steps:
             limit = min(limit + _SMO_STEPS, most_steps)
-            programs.smo_kernel[(count,)](
+            smo_program.smo_kernel[(count,)](
                 table, *problems, steps, float(tolerance), limit, points, **smo_blocks(points)
             )
             slowest = int(steps.max())
