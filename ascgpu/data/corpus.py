@@ -72,6 +72,7 @@ class Clip:
     tests: tuple[str, ...] = ()  # official folds that score it
     held_out: bool = False  # in the separate test set
     tags: dict[str, str] = field(default_factory=dict)  # results are also given by these
+    is_picked: bool = False  # by the labelling page: no random sample, and its file is unheard
     start: float = 0.0
     end: float | None = None
     skip: tuple[tuple[float, float], ...] = ()

@@ -28,6 +28,7 @@ NAMES = {
 }
 _TIMES = "start", "end"
 PADDING = "pad_before", "pad_after"
+PICKED = "picked_by"  # the column in which the labelling page says why it offered a clip
 # Seconds in each unit that a time column's name may give. None: it depends on a rate.
 _UNITS = {
     "s|secs?|seconds?": 1.0,
@@ -319,6 +320,7 @@ def read_table(
             group=clean(record.cells.get("group", "")) or None,
             tests=(fold_name(record.cells["fold"]),) if record.cells.get("fold") else (),
             tags=_tags(path, record, names, tags) if tags else {},
+            is_picked=bool(dict(record.others).get(PICKED)),
             **span_fields(
                 f"{path.name}, line {record.line}",
                 record.cells.get("start", ""),
