@@ -22,7 +22,7 @@ from ascgpu.evaluation.results import Results
 from ascgpu.features.tiles import Duration
 from ascgpu.features.views import Summary, pooled
 from ascgpu.pipeline.clips import Clips
-from ascgpu.prediction import SILENT, Prediction, Predictor
+from ascgpu.prediction import SILENT, Prediction, Predictor, warn_of
 from ascgpu.reading import Place, find
 from ascgpu.runtime import devices, session
 from ascgpu.runtime.console import log
@@ -30,7 +30,7 @@ from ascgpu.runtime.modes import in_default_modes
 from ascgpu.runtime.options import Runtime
 from ascgpu.survey.events import EventFinder
 from ascgpu.survey.field_survey import FieldSurvey, survey
-from ascgpu.survey.timeline import smoothed, stream
+from ascgpu.survey.timeline import arriving, smoothed
 from ascgpu.survey.totals import Event, SurveyedFile
 from ascgpu.systems.base import set_to_evaluate
 from ascgpu.systems.open_set import BAND_PROFILE
@@ -137,7 +137,20 @@ class Classifier(Predictor):
         hop: float | None = None,
     ) -> Iterator[tuple[float, float, Prediction]]:
         """The `timeline` of samples that come in chunks of any size, window by window."""
-        return stream(self, chunks, checked("rate", rate, _Rate), self.windows(window, hop))
+        rate, windows = checked("rate", rate, _Rate), self.windows(window, hop)
+        return arriving(self, chunks, rate, windows, Predictor.predict_batch)
+
+    def stream_events(
+        self,
+        chunks: Iterable[Any],
+        rate: int,
+        *,
+        window: float | None = None,
+        min_probability: float | None = None,
+    ) -> Iterator[Event]:
+        """A detector's `events` in samples that come in chunks. Each waits for its window's end."""
+        finder = EventFinder.of(self, window, None, min_probability)
+        return finder.streamed(chunks, checked("rate", rate, _Rate))
 
     def events(
         self,
@@ -148,12 +161,17 @@ class Classifier(Predictor):
         hop: float | None = None,
         min_probability: float | None = None,
     ) -> list[Event]:
-        """Runs of a class, end to end. What is flagged, or by default under 0.5, is "unknown"."""
+        """The runs of a class that pass its threshold, or else `min_probability`.
+
+        A detector's may overlap. Another model's go from end to end, and the rest are "unknown".
+        """
         (clip,) = self._clips([recording], rate)
-        (outcome,) = EventFinder.of(self, window, hop, min_probability).each([clip])
-        if isinstance(outcome, BadFile):
-            raise _named(outcome, clip) from outcome
-        return outcome
+        finder, remarks = EventFinder.of(self, window, hop, min_probability), dict[Path, str]()
+        (scan,) = finder.scans([clip], remarks=remarks)
+        if isinstance(scan, BadFile):
+            raise _named(scan, clip) from scan
+        warn_of(remarks)
+        return finder.events(scan.runs)
 
     def survey(
         self,
@@ -198,6 +216,7 @@ class Classifier(Predictor):
         if not clips:
             raise UserError("There are no recordings in the list.")
         for placed, batch in self.batches(clips):
+            warn_of(batch.remarks)
             for _, (clip, cause) in sorted(batch.failures.items()):
                 if not (allow_silence and isinstance(cause, Silent)):
                     raise _named(cause, clip, is_listed=True)

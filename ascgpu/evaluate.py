@@ -26,6 +26,7 @@ def main() -> None:
     add("--group-level", type=int, metavar="N", help="the folder depth that names the group")
     add("--clip-seconds", type=float, metavar="SECONDS", help="cut longer files into clips")
     add("--on-error", choices=["stop", "skip"], default="stop", help="what a bad file does")
+    add("--labelled", choices=["all", "some"], default="all", help="some: no label is no verdict")
     add("--background", metavar="CLASS", help="with spans: the class of all that has no label")
     add("--no-audio", action="store_true", help="keep audio and spectrograms out of the report")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
@@ -39,7 +40,7 @@ def main() -> None:
         raise UserError(f"{out} holds results. Choose another --output, or add --overwrite.")
     kinds.import_plugins(args.plugin)
     classifier = ascgpu.load(args.model, args.device, cache_dir=args.cache_dir)
-    names = "pattern", "group_level", "clip_seconds", "on_error", "background"
+    names = "pattern", "group_level", "clip_seconds", "on_error", "labelled", "background"
     settings: dict[str, Any] = {name: getattr(args, name) for name in names}
     if args.no_audio:
         settings["report_audio"] = False

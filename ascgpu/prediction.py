@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -20,18 +21,21 @@ from ascgpu.core.plain import moved
 from ascgpu.core.settings import checked, number
 from ascgpu.data.corpus import UNKNOWN, Clip
 from ascgpu.evaluation.results import Results
+from ascgpu.evaluation.thresholds import Thresholds
 from ascgpu.evaluation.training_set import TrainingSet
 from ascgpu.features.base import Input
 from ascgpu.features.tiles import Duration, durations_of
 from ascgpu.pipeline.batches import batches
 from ascgpu.pipeline.clips import Clips
 from ascgpu.pipeline.reading import decoded_size
+from ascgpu.report.record import Detection
 from ascgpu.runtime import devices, memory
 from ascgpu.runtime.console import log
 from ascgpu.runtime.modes import in_default_modes
 from ascgpu.runtime.options import Runtime
 from ascgpu.systems.base import Model
 from ascgpu.systems.calibration import Calibration
+from ascgpu.systems.detector import DetectorModel
 from ascgpu.systems.open_set import Familiarity, Recognition
 
 _USUAL_WINDOW = 5.0  # seconds, for a model that does not remember its clips' length
@@ -61,6 +65,11 @@ class Prediction:
         return replace(self, label=unknown_beside(self.probabilities), flag=self.flag or IMPROBABLE)
 
 
+def warn_of(remarks: dict[Path, str]) -> None:
+    for path, remark in remarks.items():
+        log.warning(f"{path} {remark}; that was used.")
+
+
 def unknown_beside(classes: Iterable[str]) -> str:
     return f"({UNKNOWN})" if UNKNOWN in classes else UNKNOWN
 
@@ -80,6 +89,10 @@ class Predictor:
     system: str | None = None  # the call that makes its settings
     clip_seconds: float | None = None  # the usual length of its training clips
     training_set: TrainingSet | None = None
+    # Of a model that was trained on spans: what it learnt by surveying held-out recordings.
+    background: str | None = None  # the class of all that had no label
+    thresholds: Thresholds | None = None
+    held_out: dict[str, Detection] | None = None  # by class, if its false alarms were measured
     # The rest is not saved.
     results: Results | None = field(default=None, compare=False)  # of `fit`'s cross-validation
     device: torch.device = field(default=devices.CPU, compare=False)  # where its tensors are
@@ -88,6 +101,11 @@ class Predictor:
     @property
     def title(self) -> str:
         return self.system or type(self.model).__name__.removesuffix("Model")
+
+    @property
+    def detects_events(self) -> bool:
+        """Whether it is a detector, whose events may overlap and leave gaps."""
+        return isinstance(self.model, DetectorModel)
 
     @property
     def unknown(self) -> str:
@@ -154,8 +172,6 @@ class Predictor:
             with memory.limited_to(budget):  # which must not hold while the caller works
                 if (batch := next(steps, None)) is None:
                     return
-            for path, remark in batch.remarks.items():
-                log.warning(f"{path} {remark}; that was used.")
             yield placed, batch
 
     @in_default_modes
@@ -182,4 +198,5 @@ class Predictor:
         self, clips: Sequence[Clip], windows: Windows | None = None
     ) -> Iterator[tuple[Clip, Prediction | BadFile]]:
         for placed, batch in self.batches(clips, windows):
+            warn_of(batch.remarks)
             yield from placed.predict_batch(batch)

@@ -1,5 +1,6 @@
 """`ascgpu.cross_validate` and `ascgpu.fit`, and the run that both are views of."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Unpack
@@ -12,6 +13,7 @@ from ascgpu.core.errors import UserError, listing
 from ascgpu.core.plain import Packer, describe
 from ascgpu.core.settings import Seed, checked, short_repr
 from ascgpu.data.corpus import Corpus, require_corpus
+from ascgpu.data.splits.folds import Fold
 from ascgpu.data.splits.groups import Split
 from ascgpu.evaluation.crossval import CrossValidation, Outcome, score, train_fold
 from ascgpu.evaluation.preparation import fingerprints_of, prepare, task_and_split
@@ -23,13 +25,17 @@ from ascgpu.runtime import session
 from ascgpu.runtime.console import log
 from ascgpu.runtime.options import Runtime, RuntimeOptions
 from ascgpu.runtime.store import code_digest, digest, plugin_digest
-from ascgpu.systems import Cnn, Ensemble, Fusion, Gmm, Hierarchy, Mlp, Svm
-from ascgpu.systems.base import Model, System, Unfinished
+from ascgpu.survey.held_out import Labels
+from ascgpu.systems import Cnn, Detector, Ensemble, Fusion, Gmm, Hierarchy, Mlp, Svm
+from ascgpu.systems.base import Model, System, Task, Unfinished
+from ascgpu.systems.by_labels import ByLabels, chosen_for
+from ascgpu.systems.detector import DetectorModel
 from ascgpu.systems.network import Network
 from ascgpu.systems.open_set import BAND_PROFILE, Familiarity, Recognition
 
 _SYSTEMS = {
-    kind.__name__.lower(): kind for kind in (Ensemble, Cnn, Gmm, Svm, Fusion, Hierarchy, Mlp)
+    kind.__name__.lower(): kind
+    for kind in (Ensemble, Detector, Cnn, Gmm, Svm, Fusion, Hierarchy, Mlp)
 }
 
 
@@ -37,6 +43,7 @@ class Training:
     """One run, within a started session. Making it computes the features; `run` does the rest."""
 
     def __init__(self, corpus: Corpus, system: System, seed: int) -> None:
+        corpus, system = chosen_for(corpus, system)
         self.seed, self._asked = checked("seed", seed, Seed), system
         self._corpus, self._clips, self._system = prepare(corpus, system)
         self._unfinished: Unfinished | None = None
@@ -52,7 +59,7 @@ class Training:
         corpus = self._corpus
         clips = [
             (c.name, c.label, c.group, c.trains, c.tests, c.held_out, c.tags, c.start, c.end)
-            for c in corpus.clips
+            for c in (*corpus.clips, *corpus.uncut)
         ]
         return digest(
             [
@@ -67,9 +74,15 @@ class Training:
         )
 
     def _classifier(
-        self, model: Model, validation: CrossValidation, split: Split, outcomes: list[Outcome]
+        self,
+        model: Model,
+        final: Fold,
+        validation: CrossValidation,
+        split: Split,
+        outcomes: list[Outcome],
     ) -> Classifier:
-        final, task = split.final, validation.task.select(split.final.train)
+        """Of the model that `final` trained, calibrated by these outcomes."""
+        task = validation.task.select(final.train)
         inputs = [Tiles(w, final.tile) if final.tile else w for w in self._system.inputs]
         inputs = [wanted for wanted in inputs if not wanted.for_training_only]
         familiarity: Familiarity | Recognition
@@ -93,6 +106,18 @@ class Training:
             device=task.device,
         )
 
+    def _final_model(
+        self, task: Task, split: Split, models: Sequence[Model], outcomes: list[Outcome]
+    ) -> Model:
+        """`models` are the folds', if they were kept."""
+        if len(split.folds) == 1:
+            return models[0]
+        if detectors := [model for model in models if isinstance(model, DetectorModel)]:
+            return DetectorModel.mean_of(detectors)
+        log.info("Training the final model")
+        details = tuple(outcome.details for outcome in outcomes)
+        return train_fold(self._system, task, split.final, details)
+
     def run(self, final: bool, to_disk: bool = False) -> tuple[Results, Classifier | None]:
         """Cross-validate, and with `final` train on all the data, or keep a lone fold's model.
 
@@ -111,26 +136,39 @@ class Training:
         validation = CrossValidation(
             self._system, task, require_savable if to_disk and final else None
         )
-        needs_model, model = final or len(split.final.test) > 0, None
-        if needs_model and len(split.folds) == 1:
-            model, outcome = validation.trained_and_scored(split.folds[0])
-            outcomes = [outcome]
+        labels = Labels(self._corpus, task) if self._corpus.uncut else None
+        needs_model = final or len(split.final.test) > 0
+        models: Sequence[Model] = ()
+        if labels or (needs_model and len(split.folds) == 1):
+            models, kept = zip(*map(validation.trained_and_scored, split.folds), strict=True)
+            outcomes = [*kept]
         else:
             outcomes = [validation.run(fold) for fold in split.folds]
         calibrations = [validation.calibration_for(outcome, outcomes) for outcome in outcomes]
         scores, predictions = scores_of(task, split, outcomes, calibrations)
-        classifier, test = None, None
+        trials = []
+        if labels:
+            for number, (own, fold) in enumerate(zip(models, split.folds, strict=True)):
+                others = outcomes[:number] + outcomes[number + 1 :] or outcomes
+                surveyor = self._classifier(own, fold, validation, split, others)
+                trials += labels.trials(surveyor, fold.test, number)
+            survey = labels.cross_validated(trials, self._system.detects_events)
+            scores = replace(scores, survey=survey)
+        classifier, model, test = None, None, None
         if needs_model:
-            if model is None:
-                log.info("Training the final model")
-                details = tuple(outcome.details for outcome in outcomes)
-                model = train_fold(self._system, task, split.final, details)
-            classifier = self._classifier(model, validation, split, outcomes)
+            model = self._final_model(task, split, models, outcomes)
+            classifier = self._classifier(model, split.final, validation, split, outcomes)
+            if labels:
+                classifier = labels.calibrated(classifier, trials, scores.survey)
             if len(split.final.test):
                 outcome = score(classifier.model, task, split.final, len(classifier.classes))
                 test, tested = scores_of(task, split, [outcome], [classifier.calibration])
+                test = replace(
+                    test, survey=labels.tested(classifier, split.final.test) if labels else None
+                )
                 predictions += tested
         results = results_of(self._corpus, task, split, scores, predictions, self.config)
+        results = labels.reviewed(results) if labels else results
         results = replace(
             results,
             test=test,
@@ -145,8 +183,8 @@ class Training:
 
 
 def as_system(system: System | str | None) -> System:
-    if system is None:
-        return Ensemble()
+    if system is None or system == "auto":
+        return ByLabels()
     if isinstance(system, str) and system in _SYSTEMS:
         return _SYSTEMS[system]()
     if not isinstance(system, System):
@@ -181,7 +219,7 @@ def cross_validate(
     seed: int = 0,
     **options: Unpack[RuntimeOptions],
 ) -> Results:
-    """Score a system, by default the ensemble, on folds that share no recording.
+    """Score a system, by default the one that suits the labels, on folds that share no recording.
 
     These are the data's own folds, if it has any and no number of `folds` is given.
     """

@@ -15,9 +15,9 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime, timedelta
+from itertools import cycle
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import soundfile
@@ -167,9 +167,8 @@ def _score(model: ascgpu.Classifier, folder: Path, title: str) -> None:
 
 
 def _with_background(work: Path, rate: int) -> ascgpu.Classifier:
-    settings: dict[str, Any] = {"background": BACKGROUND, "rate": rate}
     return _model(
-        work / f"background-{rate}.safetensors", lambda: ascgpu.read(work / "labelled", **settings)
+        work / f"background-{rate}.safetensors", lambda: ascgpu.read(work / "labelled", rate=rate)
     )
 
 
@@ -188,7 +187,9 @@ def week(esc10: Path, work: Path, seed: int) -> None:
         _synthetic(surveyed, _clips(esc10, "5"), moments, seed)
     models = {
         "spans, with a background class": _with_background(work, RATE),
-        "spans, without one": _model(work / "plain.safetensors", lambda: ascgpu.read(labelled)),
+        "spans, without one": _model(
+            work / "plain.safetensors", lambda: ascgpu.read(labelled, labelled="some")
+        ),
         "cut clips": _from_clips(esc10, work),
     }
     for name, model in models.items():
@@ -196,23 +197,30 @@ def week(esc10: Path, work: Path, seed: int) -> None:
 
 
 def speed(esc10: Path, work: Path, seed: int, hours: float, rate: int) -> None:
-    """The whole command. The files are hard links to the week's first 24, taken to 48 kHz."""
-    day = work / f"day-{hours:g}"
+    model = work / f"background-{rate}.safetensors"
+    if not model.exists():  # in another process, as a child inherits its parent's peak of memory
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            pool.submit(_train_with_background, work, rate).result()
+    timed_day(model, sorted((work / f"week-{seed}").glob("*.wav")), work, hours)
+
+
+def timed_day(model: Path, sources: list[Path], work: Path, hours: float) -> None:
+    """The whole command, on hard links to 24 one-minute files of the sources' sound at 48 kHz."""
+    day, report = work / f"day-{hours:g}", work / "report"
     if not day.exists():
         day.mkdir()
-        sources = sorted((work / f"week-{seed}").glob("*.wav"))[:24]
+        sounds, minute = cycle(sources), 60 * 48000
         paths = [
             day / f"{_FIRST_DAY + timedelta(minutes=n):%Y%m%d_%H%M%S}.wav"
             for n in range(round(60 * hours))
         ]
-        for path, source in zip(paths, sources, strict=False):
-            soundfile.write(path, soxr.resample(soundfile.read(source)[0], RATE, 48000), 48000)
-        for number, path in enumerate(paths[len(sources) :]):
-            os.link(paths[number % len(sources)], path)
-    model, report = work / f"background-{rate}.safetensors", work / "report"
-    if not model.exists():  # in another process, as a child inherits its parent's peak of memory
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            pool.submit(_train_with_background, work, rate).result()
+        for path in paths[:24]:
+            samples = np.empty(0)
+            while len(samples) < minute:
+                samples = np.append(samples, soxr.resample(*soundfile.read(next(sounds)), 48000))
+            soundfile.write(path, samples[:minute], 48000)
+        for number, path in enumerate(paths[24:]):
+            os.link(paths[number % 24], path)
     options = "--report", report, "--overwrite", "--cache-dir", work / f"cache-{time.time_ns()}"
     began = time.perf_counter()
     line = [sys.executable, "-m", "ascgpu.predict", *map(str, (model, day, *options))]

@@ -64,7 +64,8 @@ def _of_kind(tree: Any, kind: str) -> Iterator[dict[str, Any]]:
 def _join_pretrained(config: dict[str, Any]) -> bool:
     """Give `features=pretrained` to each ensemble as one more view. Whether any took it."""
     chosen = [*_of_kind(config.get("features"), "pretrained")]
-    ensembles = [*_of_kind(config.get("system"), "ensemble")] if chosen else []
+    takers = ("ensemble", "by_labels") if chosen else ()
+    ensembles = [node for kind in takers for node in _of_kind(config.get("system"), kind)]
     for ensemble in ensembles:
         ensemble["pretrained"] = dict(chosen[0])
     return bool(ensembles)
@@ -81,15 +82,16 @@ def _download_if_asked(config: dict[str, Any]) -> None:
 def _require_used(cfg: DictConfig, overrides: list[str], groups: set[str], joined: bool) -> None:
     system = str(OmegaConf.to_container(cfg.system)) if "system" in cfg else "${features}"
     keys = [override.partition("=")[0].lstrip("+~") for override in overrides]
+    name = OmegaConf.select(cfg, "system.kind", default="").replace("by_labels", "ensemble")
     if "clusters" in cfg and "oc.select:clusters" not in system:
-        raise UserError(f"system={cfg.system.kind} ignores clusters: they are for system=gmm.")
+        raise UserError(f"system={name} ignores clusters: they are for system=gmm.")
     for override, key in zip(overrides, keys, strict=True):
         about_features = key.partition(".")[0] == "features"
         if override.startswith("+") and not _may_add(cfg, key, groups) and override[1] != "+":
             raise UserError(f"{key} would be ignored: the chosen configs have no such setting.")
         if about_features and "${features}" not in system and not joined:
             raise UserError(
-                f"system={cfg.system.kind} ignores {key}: it names its own features. "
+                f"system={name} ignores {key}: it names its own features. "
                 "Choose a system that takes them, such as system=gmm."
             )
         is_unused = {

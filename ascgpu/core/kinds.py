@@ -32,6 +32,7 @@ SETTINGS = {
     "short_term": "features.short_term.ShortTerm",
     "pretrained": "features.pretrained.Pretrained",
     "field_logmel": "features.logmel.FieldLogMel",
+    "call_spectrum": "features.call_spectrum.CallSpectrum",
     "waveform": "features.waveform.Waveform",
     "changes": "features.views.Changes",
     "pooled": "features.views.Pooled",
@@ -52,6 +53,8 @@ SETTINGS = {
     "mlp": "systems.mlp.Mlp",
     "scene_cnn": "systems.cnn.Cnn",  # users' plugins have registered "cnn"
     "ensemble": "systems.ensemble.Ensemble",
+    "detector": "systems.detector.Detector",
+    "by_labels": "systems.by_labels.ByLabels",
 }
 BUILT_IN = SETTINGS | {
     "source": "audio.formats.Source",
@@ -72,6 +75,7 @@ BUILT_IN = SETTINGS | {
     "hierarchy_model": "systems.hierarchy.HierarchyModel",
     "mlp_model": "systems.mlp.MlpModel",
     "trained_network": "systems.network.NetworkModel",
+    "detector_model": "systems.detector.DetectorModel",
     "embedding": "systems.separate_views.Embedding",
     "ensemble_model": "systems.separate_views.SeparateViews",
     "blend_model": "systems.ensemble.BlendModel",
@@ -83,6 +87,8 @@ BUILT_IN = SETTINGS | {
     "calibration": "systems.calibration.Calibration",
     "familiarity": "systems.open_set.Familiarity",
     "training_set": "evaluation.training_set.TrainingSet",
+    "thresholds": "evaluation.thresholds.Thresholds",
+    "detection": "report.record.Detection",
     "classifier": "classifier.Classifier",
 }
 _NAMES = {f"ascgpu.{place}": name for name, place in BUILT_IN.items()}

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from ascgpu.audio.arrays import Origin, Samples
 from ascgpu.audio.formats import Source
@@ -16,6 +16,7 @@ from ascgpu.core.settings import Settings, Text, number, whole
 
 InputKind = Literal["audio", "logmel", "features"]
 UNKNOWN = "unknown"  # what `predict` calls a stretch that it gives to no class
+BACKGROUND = "background"
 FLAG_LABELS = "(unknown)", "(silent)", "(unfamiliar)"
 MOST_CLIPS = 500_000
 MOST_CLASSES = 1000
@@ -42,10 +43,24 @@ class DataSettings(InputSettings):
     group_level: Annotated[int, whole(0, 64)] | None = None  # the folder depth of the group
     test: Text | None = None  # a separate test set: a folder, a table, or `evaluation` for TUT's
     clip_seconds: Annotated[float, number(0.1)] | None = None  # cut longer files into clips
-    background: Text | None = None  # with spans: the class of all that has no label
+    # With spans. all: a labelled file's other time is background. some: it is not used.
+    labelled: Literal["all", "some"] = "all"
+    background: Text | None = None  # the name of that class; None: background
     ignore: tuple[Text, ...] = (UNKNOWN, *FLAG_LABELS)  # spans with these labels are no class
     report_audio: bool = True  # the report plays and draws the most confident mistakes
     on_error: Literal["stop", "skip"] = "stop"
+
+    @property
+    def background_class(self) -> str:
+        return clean(self.background or BACKGROUND)
+
+
+class Mark(NamedTuple):
+    """A labelled time, in seconds into its recording."""
+
+    start: float
+    end: float
+    label: str
 
 
 @dataclass(frozen=True)
@@ -58,6 +73,7 @@ class Span:
     room: tuple[float, float] = (0.0, math.inf)  # the time around it that other labels leave free
     padding: tuple[float, float] | None = None  # seconds before and after it that make it one clip
     labelled: tuple[float, float] | None = None  # once it is cut to length: the time it stands for
+    marks: tuple[Mark, ...] = ()  # of a detector's window: all that is labelled within it
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +105,14 @@ class Clip:
     def seconds(self) -> float:
         return (self.length if self.end is None else self.end) - self.start
 
+    @property
+    def marks(self) -> tuple[Mark, ...]:
+        return self.span.marks if self.span else ()
+
+    @property
+    def labels(self) -> set[str]:
+        return {self.label, *(mark.label for mark in self.marks)}
+
     @staticmethod
     def of(origin: Origin, name: str, **facts: Any) -> "Clip":
         if isinstance(origin, Samples):
@@ -109,6 +133,7 @@ class Corpus:
     )  # of files by name, and of spans by place
     remarks: dict[Path, str] = field(default_factory=dict)  # on files that are used all the same
     source: Source = field(default_factory=Source)  # chosen when the files are opened
+    uncut: list[Clip] = field(default_factory=list)  # once spans are cut: the clips as they were
 
     def __len__(self) -> int:
         return len(self.clips)
@@ -161,15 +186,19 @@ def without_repeats(clips: Iterable[Clip]) -> list[Clip]:
 
 def classes_of(clips: list[Clip]) -> tuple[str, ...]:
     """The training classes, checked."""
-    counts = Counter(clip.label for clip in clips if not clip.held_out)
+    counts = Counter(label for clip in clips if not clip.held_out for label in clip.labels)
     if len(counts) < 2:
-        raise UserError(f"Training needs two or more classes; found {listing(counts) or 'none'}.")
+        hint = " Time without a label is the second, unless data.labelled=some."
+        raise UserError(
+            f"Training needs two or more classes; found {listing(counts) or 'none'}."
+            + (hint if any(clip.span for clip in clips) else "")
+        )
     if len(counts) > MOST_CLASSES or len(clips) > MOST_CLIPS:
         raise UserError(
             f"Found {len(counts)} classes and {len(clips)} clips; the limits are "
             f"{MOST_CLASSES} and {MOST_CLIPS}. Check which column or folder level is the label."
         )
-    if strangers := sorted({clip.label for clip in clips} - counts.keys()):
+    if strangers := sorted({label for clip in clips for label in clip.labels} - counts.keys()):
         raise UserError(
             f"data.test has classes that the training data lacks: {listing(strangers)}."
         )

@@ -14,9 +14,11 @@ import numpy as np
 
 from ascgpu.core.errors import UserError
 from ascgpu.data.corpus import MOST_CLIPS, Clip, Corpus, DataSettings
-from ascgpu.data.spans.checks import labelled_times, span_in, span_name, times_of
+from ascgpu.data.spans.checks import by_file, labelled_times, span_in, span_name, times_of
+from ascgpu.data.spans.marks import usual_seconds
+from ascgpu.data.spans.rooms import overlaps, with_room
 
-_SHORTEST, _LONGEST, _FOR_POINTS = 0.5, 10.0, 2.0  # seconds in a clip, where the spans decide
+_SHORTEST, _LONGEST = 0.5, 10.0  # seconds in a clip, where the spans decide
 _FEWEST_BACKGROUND = 200  # clips; or as many as all other classes have, if that is more
 _MOST_STRETCHES = 64
 _OVERHANG = 0.1  # seconds by which a label may pass the end: decoders differ in their padding
@@ -33,10 +35,8 @@ def _span_seconds(spans: list[Clip], settings: DataSettings) -> float:
         return settings.clip_seconds
     if padded := [s for s in spans if span_in(s).padding and not s.held_out]:
         return round(sorted(map(_padded_seconds, padded))[len(padded) // 2], 3)
-    events = [s for s in spans if not s.held_out and s.label != settings.background]
-    lengths = [end - start for start, end in map(times_of, events) if end > start]
-    usual = np.clip(np.median(lengths), _SHORTEST, _LONGEST) if lengths else _FOR_POINTS
-    return round(float(usual), 1)
+    calls = [s for s in spans if not s.held_out and s.label != settings.background_class]
+    return round(float(np.clip(usual_seconds(calls), _SHORTEST, _LONGEST)), 1)
 
 
 def _clip(
@@ -90,17 +90,21 @@ def _background(stretches: list[Clip], events: list[Clip], seconds: float) -> It
     taken = defaultdict(list)
     for clip in sorted(events, key=times_of):
         taken[clip.path].append(times_of(clip))
-    free = [(s, *times) for s in stretches for times in _free(s, taken[s.path])]
+    free = [(s, *times) for s in stretches for times in _free(s, taken.get(s.path, []))]
     counts = np.array([max(0, int((end - start) / seconds + 1e-6)) for _, start, end in free], int)
     wanted = min(counts.sum(), max(_FEWEST_BACKGROUND, len(events)))
     ends = counts.cumsum()
-    for number in ((np.arange(wanted) + 0.5) * counts.sum() / max(1, wanted)).astype(int).tolist():
+    numbers = ((np.arange(wanted) + 0.5) * counts.sum() / max(1, wanted)).astype(int)
+    # Each file gets a clip, and so a fold: false alarms are counted in all that was labelled.
+    has_clip = {*taken, *(free[owner][0].path for owner in ends.searchsorted(numbers, "right"))}
+    others = {s.path: ends[n] - 1 for n, (s, *_) in enumerate(free) if counts[n]}
+    for number in sorted([*numbers, *(n for path, n in others.items() if path not in has_clip)]):
         stretch, start, _ = free[owner := ends.searchsorted(number, "right")]
         start += float(number - ends[owner] + counts[owner]) * seconds
         yield _clip(stretch, start, start + seconds)
 
 
-def _clips_of_spans(spans: list[Clip], seconds: float, background: str | None) -> Iterator[Clip]:
+def _clips_of_spans(spans: list[Clip], seconds: float, background: str) -> Iterator[Clip]:
     if not any(span_in(s).padding and abs(_padded_seconds(s) / seconds - 1) < 0.02 for s in spans):
         # A run's own clips are cut afresh if another length is asked for.
         spans = [replace(span, span=replace(span_in(span), padding=None)) for span in spans]
@@ -117,26 +121,42 @@ def _clips_of_spans(spans: list[Clip], seconds: float, background: str | None) -
         yield from _background([s for s in stretches if s.held_out == held_out], clips, seconds)
 
 
-def _notes_on_spans(clips: list[Clip], seconds: float, background: str | None) -> Iterator[str]:
+def _notes_on_spans(
+    spans: list[Clip], clips: list[Clip], seconds: float, background: str
+) -> Iterator[str]:
     yield (
         f"Spans were cut, or widened with the sound around them, to clips of {seconds:g} s. "
         "data.clip_seconds sets another length."
     )
-    if any(clip.span and clip.span.padding for clip in clips):
-        return
-    if not background:
+    calls = [span for span in spans if span.label != background]
+    if count := sum(len(overlaps(of_file)) for of_file in by_file(calls)):
         yield (
-            "Unlabelled stretches were not used. If you labelled every sound of interest, add "
-            "data.background=background: the model then learns what is none of your classes."
+            f"{count} spans overlap another class. A clip has one label, so the time that they "
+            "share was not trained on; system=detector uses it."
         )
-    elif not any(clip.label == background for clip in clips):
+    if len(calls) < len(spans) and not any(clip.label == background for clip in clips):
         yield f"No unlabelled stretch holds {seconds:g} s of sound, so none is background."
+
+
+def within_recordings(corpus: Corpus) -> Corpus:
+    """An opened corpus, with the spans that run past the end of their audio among its failures."""
+    clips, failures = [], dict(corpus.failures)
+    for clip in corpus.clips:
+        span = clip.span
+        if span and not span.is_unlabelled and times_of(clip)[1] > clip.length + _OVERHANG:
+            failures[span.place] = (
+                f"lies outside its recording: it ends at {clip.end:g} s, and the audio at "
+                f"{clip.length:g} s"
+            )
+        else:
+            clips.append(clip)
+    return replace(corpus, clips=clips, failures=failures)
 
 
 def cut(corpus: Corpus) -> Corpus:
     """Of an opened corpus. The clips of a recording follow each other, in the order of time."""
-    settings, failures, notes = corpus.settings, dict(corpus.failures), list(corpus.notes)
-    clips, spans = [clip for clip in corpus.clips if not clip.span], []
+    settings, notes = corpus.settings, list(corpus.notes)
+    clips, spans = [c for c in corpus.clips if not c.span], [c for c in corpus.clips if c.span]
     if len(clips) == len(corpus) and not settings.clip_seconds:
         return corpus
     if seconds := settings.clip_seconds:
@@ -146,25 +166,14 @@ def cut(corpus: Corpus) -> Corpus:
                 f"{MOST_CLIPS}. Cut longer clips."
             )
         clips = [clip for file in clips for clip in _clips_of_file(file, seconds)]
-    for clip in corpus.clips:
-        if (
-            clip.span
-            and not clip.span.is_unlabelled
-            and times_of(clip)[1] > clip.length + _OVERHANG
-        ):
-            failures[clip.span.place] = (
-                f"lies outside its recording: it ends at {clip.end:g} s, and the audio at "
-                f"{clip.length:g} s"
-            )
-        elif clip.span:
-            spans.append(clip)
     if spans:
-        seconds = _span_seconds(spans, settings)
-        clips += _clips_of_spans(spans, seconds, settings.background)
-        notes += _notes_on_spans(clips, seconds, settings.background)
+        seconds, background = _span_seconds(spans, settings), settings.background_class
+        apart = [span for of_file in by_file(spans) for span in with_room(of_file, background)]
+        clips += _clips_of_spans(apart, seconds, background)
+        notes += _notes_on_spans(spans, clips, seconds, background)
     places = {(clip.path, clip.held_out): place for place, clip in enumerate(corpus.clips)}
     clips.sort(key=lambda clip: (places[clip.path, clip.held_out], clip.start))
-    return replace(corpus, clips=clips, failures=failures, notes=tuple(notes))
+    return replace(corpus, clips=clips, notes=tuple(notes), uncut=corpus.clips if spans else [])
 
 
 def _stretch_numbers(clips: list[Clip], count: int) -> np.ndarray:

@@ -76,7 +76,8 @@ class CrossValidation:
 
     def _logged(self, outcome: Outcome, remark: str = "") -> Outcome:
         accuracy = mean_recall(self.task.labels[outcome.fold.test], outcome.scores.argmax(1))
-        log.info(f"Fold {outcome.fold.name}: {accuracy:.1f}%{remark}")
+        result = "trained" if self.system.detects_events else f"{accuracy:.1f}%"
+        log.info(f"Fold {outcome.fold.name}: {result}{remark}")
         return outcome
 
     def trained_and_scored(self, fold: Fold) -> tuple[Model, Outcome]:

@@ -8,9 +8,10 @@ import numpy as np
 from ascgpu.audio.formats import Source
 from ascgpu.core.errors import Silent, UserError, bad_files, listing
 from ascgpu.data.corpus import Clip, Corpus, classes_of
-from ascgpu.data.cutting import cut, in_stretches
+from ascgpu.data.cutting import cut, in_stretches, within_recordings
 from ascgpu.data.headers import all_stereo, opened
 from ascgpu.data.spans.checks import SKIP_ADVICE
+from ascgpu.data.spans.marks import calls_of, in_windows, usual_seconds
 from ascgpu.data.splits import groups
 from ascgpu.data.splits.groups import Split
 from ascgpu.evaluation.training_set import TrainingSet
@@ -24,6 +25,7 @@ from ascgpu.runtime import devices
 from ascgpu.runtime.console import log
 from ascgpu.runtime.session import current, stage
 from ascgpu.systems.base import DataFacts, System, Task
+from ascgpu.systems.detector import Detector
 from ascgpu.systems.open_set import BAND_PROFILE
 from ascgpu.systems.tiled import tile_seconds
 
@@ -38,10 +40,10 @@ def fingerprints_of(clips: Clips) -> np.ndarray:
     return clips[FINGERPRINT].gather().cpu().numpy()
 
 
-def planned(corpus: Corpus, source: Source | None = None) -> Corpus:
-    """Opened and cut. `source` is a trained model's."""
+def opened_corpus(corpus: Corpus, source: Source | None = None) -> Corpus:
+    """`source` is a trained model's."""
     with stage("reading"):
-        return cut(opened(corpus, current().store, source))
+        return within_recordings(opened(corpus, current().store, source))
 
 
 def _failures(clips: Clips) -> dict[str, str]:
@@ -80,15 +82,18 @@ def with_features(corpus: Corpus, inputs: Sequence[Input]) -> tuple[Corpus, Clip
 
 
 def _suited(corpus: Corpus, system: System) -> tuple[Corpus, System]:
-    """The planned corpus, and the system as suited to what its headers tell."""
-    classes, corpus = classes_of(corpus.clips), planned(corpus)
+    """The corpus as opened and cut, and the system as suited to what its headers tell."""
+    classes, corpus = classes_of(corpus.clips), opened_corpus(corpus)
+    calls = calls_of(corpus) if system.detects_events else []
+    corpus = corpus if calls else cut(corpus)
     has_channels = any(feature.channel != "mono" for feature in features_of(system.inputs))
     training, source = [clip for clip in corpus.clips if not clip.held_out], corpus.source
     with stage("reading"):
         stereo = has_channels and all_stereo(training, source)
-    system = system.suited_to(
-        DataFacts(source.input, stereo, classes, len(training), source.rate, source.width)
-    )
+    facts = DataFacts(source.input, stereo, classes, len(training), source.rate, source.width)
+    system = system.suited_to(replace(facts, call_seconds=usual_seconds(calls) if calls else None))
+    if isinstance(system, Detector):
+        corpus = in_windows(corpus, system.window_seconds)
     require_computable(system.inputs, source.input)
     if source.input == "audio" and system.lowest_rate:  # the training files have been checked
         lowest = min(system.lowest_rate, source.lowest_rate or source.rate)
@@ -117,8 +122,10 @@ def labelled(clips: Clips, classes: tuple[str, ...], split: Split, seed: int) ->
     return Task(clips, labels, split.groups, classes, seed, current().device)
 
 
-def _split_of_training(corpus: Corpus, clips: list[Clip], prints: np.ndarray, seed: int) -> Split:
-    folds = corpus.settings.folds
+def _split_of_training(
+    corpus: Corpus, clips: list[Clip], prints: np.ndarray, system: System, seed: int
+) -> Split:
+    folds = corpus.settings.folds or (None if any(c.tests for c in clips) else system.usual_folds)
     if not all(c.span and c.path == clips[0].path and (folds or not c.tests) for c in clips):
         return groups.split_for_training(clips, corpus.grouped_by, prints, folds, seed)
     clips = in_stretches(clips, groups.parts_for(folds))
@@ -159,7 +166,7 @@ def task_and_split(corpus: Corpus, clips: Clips, system: System, seed: int) -> t
     classes, size = classes_of(corpus.clips), sum(not clip.held_out for clip in corpus.clips)
     with stage("grouping"):
         prints = fingerprints_of(clips)
-        split = _split_of_training(corpus, corpus.clips[:size], prints[:size], seed)
+        split = _split_of_training(corpus, corpus.clips[:size], prints[:size], system, seed)
         if tested := corpus.clips[size:]:
             shared = TrainingSet.of(prints[:size], split.recordings).shares(tested, prints[size:])
             split = groups.with_test_set(
@@ -167,4 +174,9 @@ def task_and_split(corpus: Corpus, clips: Clips, system: System, seed: int) -> t
             )
     caveats = [*split.caveats, *[OPTIMISTIC] * system.is_optimistic]
     split = replace(split, caveats=caveats + [SYNTHETIC] * corpus.is_synthetic)
-    return _with_tiles(corpus, labelled(clips, classes, split, seed), split, system)
+    task, background = labelled(clips, classes, split, seed), corpus.settings.background_class
+    if system.detects_events:
+        return replace(
+            task, background=classes.index(background) if background in classes else None
+        ), split
+    return _with_tiles(corpus, task, split, system)

@@ -123,7 +123,7 @@ class Results(Record):
             files.write_csv(folder / LABELS, review.table())
             files.write(folder / _LABELS_DIGEST, file_digest(folder / LABELS))
             suspects = review.suspects
-        page.write_report(self, folder, review.examples() if review else (), suspects)
+        page.write_report(self, folder, review.examples() if review else {}, suspects)
         files.write_json(folder / RESULTS, self.to_json())
 
     @classmethod

@@ -87,6 +87,23 @@ def mel(spectra: Tensor, bands: int, rate: int, scale: str) -> Tensor:
     return _sparse_mel(spectra.shape[1], bands, rate, scale, spectra.device)(spectra)
 
 
+def triangle_bank(bins: int, edges: tuple[float, ...]) -> np.ndarray:
+    """[bins, bands] with unit peaks, from edges in cycles a sample. No band misses every bin."""
+    places = np.array(edges) * 2 * (bins - 1)
+    offsets, widths = np.arange(bins)[:, None] - places[1:-1], np.diff(places).clip(min=1)
+    return np.minimum(1 + offsets / widths[:-1], 1 - offsets / widths[1:]).clip(0).astype("f4")
+
+
+@lru_cache(16)
+def _sparse_triangles(bins: int, edges: tuple[float, ...], device: torch.device) -> _SparseBank:
+    return _SparseBank(upload(triangle_bank(bins, edges), device))
+
+
+def triangles(spectra: Tensor, edges: tuple[float, ...]) -> Tensor:
+    """[T, bins] gives [T, bands]."""
+    return _sparse_triangles(spectra.shape[1], edges, spectra.device)(spectra)
+
+
 @lru_cache(16)
 def _rectangles(
     bins: int, bands: int, rate: int, device: torch.device

@@ -1,7 +1,6 @@
 """A run's self-contained page, its figures as files, and its table in a notebook."""
 
 import json
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,11 +16,27 @@ def figures(record: Record) -> dict[str, str]:
     caveats = "".join(f"\n{caveat}" for caveat in record.caveats)
     recall, seconds = record.recall, record.seconds
     bars = [(recall[name], low, high) for name, (low, high) in record.intervals.recall.items()]
-    return {
-        "recall": charts.bars(f"Recall (%), with 95% intervals{caveats}", [*recall], {"": bars}),
-        "confusion": charts.confusion(
+    drawn = {}
+    if record.survey:
+        by_class = record.survey.classes
+        series = {
+            kind.capitalize(): [
+                (value, *found.intervals.get(f"{kind}_f1", [value] * 2))
+                if (value := getattr(found, f"{kind}_f1")) is not None
+                else None
+                for found in by_class.values()
+            ]
+            for kind in ("segment", "event")
+        }
+        drawn["survey"] = charts.bars(f"F1 (%), with 95% intervals{caveats}", [*by_class], series)
+    if text.is_about_clips(record):
+        drawn["recall"] = charts.bars(
+            f"Recall (%), with 95% intervals{caveats}", [*recall], {"": bars}
+        )
+        drawn["confusion"] = charts.confusion(
             f"Confusion: true class (row) by prediction{caveats}", record.classes, record.confusion
-        ),
+        )
+    return drawn | {
         **{n: svg for part in record.description.sections for n, svg in part.figures.items()},
         "time": charts.bars("Seconds by stage", [*seconds], {"": [*seconds.values()]}, 2),
     }
@@ -40,7 +55,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def write_report(
-    record: Record, folder: Path, examples: Sequence[Example] = (), suspects: int | None = None
+    record: Record, folder: Path, examples: dict[str, list[Example]], suspects: int | None
 ) -> None:
     """`suspects` counts the likely wrong labels, if the folder has a table of them."""
     drawn = figures(record)

@@ -1,7 +1,7 @@
 """What `results.json` holds, as types; and the names of a run's files."""
 
 import json
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -48,6 +48,61 @@ class Unshared:
     accuracy: float | None  # None if there is no such clip
 
 
+@dataclass(frozen=True, kw_only=True)
+class Detection:
+    """How well a survey found one class, or all. A figure that nothing tells is None."""
+
+    labelled: int  # spans
+    found: int  # events
+    segment_precision: float | None = None  # these six are in percent
+    segment_recall: float | None = None
+    segment_f1: float | None = None
+    event_precision: float | None = None
+    event_recall: float | None = None
+    event_f1: float | None = None
+    false_alarms_an_hour: float | None = None
+    false_seconds_an_hour: float | None = None
+    time_ratio: float | None = None  # seconds found over seconds labelled
+    intervals: dict[str, list[float]] = field(default_factory=dict)  # 95%, by the figure's name
+
+
+@dataclass(frozen=True)
+class Mistake:
+    path: str  # within the data set
+    start: float
+    end: float
+    label: str
+    score: float  # a false alarm's probability; or a miss's seconds, if nothing hinted at it
+
+
+@dataclass(frozen=True, kw_only=True)
+class SurveyScores:
+    """Of labelled recordings that a model surveyed whole, without having seen them."""
+
+    by_detector: bool  # whose other scores are only of naming each window's main class
+    recorded_seconds: float
+    judged_seconds: float  # those whose labels are known
+    background_seconds: float  # of those, without any class
+    overall: Detection
+    classes: dict[str, Detection]
+    false_alarms: list[Mistake]
+    misses: list[Mistake]
+
+    @property
+    def tells_false_alarms(self) -> bool:
+        """Whether enough was labelled for its precision to hold in a survey."""
+        return self.background_seconds > 0 and self.judged_seconds >= self.recorded_seconds / 2
+
+    @staticmethod
+    def from_json(tree: dict[str, Any]) -> "SurveyScores":
+        typed: dict[str, Any] = {
+            "overall": Detection(**tree["overall"]),
+            "classes": {name: Detection(**part) for name, part in tree["classes"].items()},
+            **{name: [Mistake(**m) for m in tree[name]] for name in ("false_alarms", "misses")},
+        }
+        return SurveyScores(**(tree | typed))
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Scores:
     """Figures for some scored clips. Accuracy, recall, precision and F1 are in percent."""
@@ -67,10 +122,15 @@ class Scores:
     worst_mistakes: list[dict[str, Any]]
     folds: list[FoldScore]
     unshared: Unshared | None = None
+    survey: SurveyScores | None = None  # where the labels are spans
 
     def __repr__(self) -> str:
         low, high = self.intervals.bootstrap
         figures = f"accuracy {self.accuracy:.1f}% ({low:.1f} to {high:.1f}), {self.clips} clips"
+        if self.survey:
+            segment, event = self.survey.overall.segment_f1, self.survey.overall.event_f1
+            found = f"segment F1 {segment or 0:.1f}%, event F1 {event or 0:.1f}%"
+            figures = found if self.survey.by_detector else f"{found}; {figures}"
         return f"{type(self).__name__}({'; '.join([figures, *getattr(self, 'caveats', [])])})"
 
 
@@ -118,6 +178,8 @@ def _plain(value: Any, kind: type | None = None) -> Any:
     if isinstance(value, Scores):
         parts = {f.name: getattr(value, f.name) for f in fields(kind or Scores)}
         return {name: _plain(part) for name, part in parts.items() if part is not None}
+    if isinstance(value, SurveyScores):
+        return asdict(value)
     if isinstance(value, list):
         return [*map(_plain, value)]
     return vars(value) if isinstance(value, Intervals | Unshared) else value
@@ -147,6 +209,8 @@ def _typed_scores(tree: dict[str, Any], classes: list[str]) -> dict[str, Any]:
     values = {f.name: tree[f.name] for f in fields(Scores) if f.name in tree}
     unshared = Unshared(**tree["unshared"]) if "unshared" in tree else None
     typed = {"intervals": Intervals(**tree["intervals"]), "folds": folds, "unshared": unshared}
+    if "survey" in tree:
+        typed["survey"] = SurveyScores.from_json(tree["survey"])
     return values | typed | precision_and_f1(tree["confusion"], classes)
 
 

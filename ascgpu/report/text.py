@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ascgpu.report.details import Table
-from ascgpu.report.record import Record, Scores
+from ascgpu.report.record import Detection, Record, Scores, SurveyScores
 
 
 def cell_text(cell: object) -> str:
@@ -60,9 +60,60 @@ def class_table(record: Record) -> Table:
     return ["Class", *columns], rows
 
 
+def is_about_clips(scores: Scores) -> bool:
+    """A detector's users survey, so how well it names whole windows is not shown."""
+    return not (scores.survey and scores.survey.by_detector)
+
+
+_SURVEY_COLUMNS = {
+    "segment_precision": "Segment P %",
+    "segment_recall": "Segment R %",
+    "segment_f1": "Segment F1 %",
+    "event_precision": "Event P %",
+    "event_recall": "Event R %",
+    "event_f1": "Event F1 %",
+    "false_alarms_an_hour": "False alarms/h",
+    "time_ratio": "Found/labelled",
+}
+
+
+def figure(found: Detection, name: str, with_interval: bool = True) -> str:
+    if (value := getattr(found, name)) is None:
+        return ""
+    digits = 2 if name == "time_ratio" else 0
+    ends = [f"{end:.{digits}f}" for end in found.intervals.get(name, ()) if with_interval]
+    return f"{value:.{digits}f}" + (f" ({'–'.join(ends)})" if ends else "")
+
+
+def survey_table(survey: SurveyScores, every_interval: bool = False) -> Table:
+    """A terminal has room for the intervals of the F1s and the totals."""
+    rows: list[list[object]] = [
+        [label, found.labelled]
+        + [
+            figure(found, name, every_interval or not name.endswith(("precision", "recall")))
+            for name in _SURVEY_COLUMNS
+        ]
+        for label, found in survey.classes.items()
+    ]
+    return ["Class", "Spans", *_SURVEY_COLUMNS.values()], rows
+
+
+def _survey_line(survey: SurveyScores) -> str:
+    def stated(name: str) -> str:
+        value, ends = getattr(survey.overall, name) or 0.0, survey.overall.intervals.get(name)
+        return f"{value:.1f}%" + (f" (95% interval {span(ends)})" if ends else "")
+
+    line = f"segment F1 {stated('segment_f1')}, event F1 {stated('event_f1')}"
+    if survey.tells_false_alarms:
+        return f"{line}, {survey.overall.false_alarms_an_hour:.0f} false alarms an hour"
+    return f"{line}, in labelled time alone: a survey will have more false alarms"
+
+
 def other_tables(record: Record) -> list[Table]:
     """By branch, stage or view, and by tag, where a run has those."""
     tables: list[Table] = []
+    if not is_about_clips(record):
+        return tables
     if record.parts:
         more = record.description.part_columns
         rows: list[list[object]] = [
@@ -114,12 +165,18 @@ def unshared(scores: Scores) -> str:
 
 
 def headlines(record: Record) -> list[str]:
-    parts = {"Accuracy": record} | ({"Test set": record.test} if record.test else {})
-    return [
-        f"{name}: {scores.accuracy:.1f}% (95% interval {span(scores.intervals.bootstrap)}), "
-        f"log loss {scores.log_loss:.3f}{unshared(scores)}{caveat(record)}"
-        for name, scores in parts.items()
-    ]
+    lines = []
+    for scores, clips, survey in (
+        (record, "Accuracy", "Survey"),
+        (record.test, "Test set", "Survey of the test set"),
+    ):
+        if scores and is_about_clips(scores):
+            accuracy = f"{scores.accuracy:.1f}% (95% interval {span(scores.intervals.bootstrap)})"
+            rest = f"{', on cut clips' if scores.survey else ''}{unshared(scores)}"
+            lines.append(f"{clips}: {accuracy}, log loss {scores.log_loss:.3f}{rest}")
+        if scores and scores.survey:
+            lines.append(f"{survey}: {_survey_line(scores.survey)}")
+    return [line + caveat(record) for line in lines]
 
 
 def remarks(record: Record) -> list[str]:
@@ -132,9 +189,12 @@ def remarks(record: Record) -> list[str]:
     if grouped_by:
         how += f" Groups: {record.split['groups']}, from {' and '.join(grouped_by)}."
     pooled = ["Some folds lack classes, so recall is pooled over all folds."]
-    return [*record.description.lines, how, *record.notes, *pooled * record.recall_pooled]
+    is_pooled = record.recall_pooled and is_about_clips(record)
+    return [*record.description.lines, how, *record.notes, *(pooled if is_pooled else ())]
 
 
 def overview(record: Record) -> str:
-    tables = [table(*parts) for parts in (class_table(record), *other_tables(record))]
+    parts = [class_table(record), *other_tables(record)] if is_about_clips(record) else []
+    parts += [survey_table(record.survey)] if record.survey else []
+    tables = [table(*part) for part in parts]
     return "\n\n".join([*tables, "\n".join(map(cell_text, [*remarks(record), *headlines(record)]))])

@@ -1,11 +1,12 @@
-"""Finding the events of recordings: regular windows first, then one centred on each sound."""
+"""The one way to events, for every model: a recording's runs, and a threshold for each class."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import groupby, repeat
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +14,18 @@ from ascgpu.audio.cursor import Windows
 from ascgpu.core.errors import BadFile, UserError
 from ascgpu.core.settings import Share, checked
 from ascgpu.data.corpus import Clip
-from ascgpu.pipeline.extraction import features_of
+from ascgpu.evaluation.runs import RUN, joined
+from ascgpu.evaluation.thresholds import Thresholds
+from ascgpu.pipeline.clips import Clips
 from ascgpu.pipeline.reading import decoded_size, runs_of
-from ascgpu.prediction import Prediction, Predictor
+from ascgpu.prediction import IMPROBABLE, Predictor
 from ascgpu.runtime.modes import in_default_modes
-from ascgpu.survey.edges import Levels, log_power_among
+from ascgpu.survey.scans import Scan, activities, by_detector, by_windows, stitched
+from ascgpu.survey.timeline import arriving
 from ascgpu.survey.totals import Event
-from ascgpu.survey.track import Track
+from ascgpu.survey.track import FLAGS
+from ascgpu.systems.detector import DetectorModel
 
-MIN_PROBABILITY = 0.5
-_STEP, _FEWEST_STEPS = 0.1, 20  # seconds, unless a window would then have too few
 _GROUP_BYTES = 1 << 28  # short files are finished together, so that their sounds fill a batch
 OnProgress = Callable[[float], None]  # is told how many seconds of the current file are done
 
@@ -31,7 +34,7 @@ OnProgress = Callable[[float], None]  # is told how many seconds of the current 
 class EventFinder:
     classifier: Predictor
     windows: Windows
-    min_probability: float
+    min_probability: float | None  # in place of the model's own thresholds
 
     @staticmethod
     def of(
@@ -40,48 +43,66 @@ class EventFinder:
         hop: float | None = None,
         min_probability: float | None = None,
     ) -> "EventFinder":
-        least = MIN_PROBABILITY if min_probability is None else min_probability
         windows = classifier.windows(window, hop)
+        if isinstance(classifier.model, DetectorModel):
+            if hop:
+                raise UserError("A detector scores every step of its windows: leave out the hop.")
+            windows = classifier.model.windows(window)
         if windows.hop > windows.window:
             raise UserError(
                 f"Events need all of the audio: the hop can be {windows.window:g} s at most."
             )
-        return EventFinder(classifier, windows, checked("min_probability", least, Share))
+        least = checked("min_probability", min_probability, Share | None)
+        return EventFinder(classifier, windows, least)
 
-    def _levels(self) -> tuple[Levels, float]:
-        """The input that places edges, and the seconds of its step."""
-        source = self.classifier.source
-        feature = log_power_among(features_of(self.classifier.inputs))
-        frame = (round(feature.hop * source.rate) if source.input == "audio" else 1) / source.rate
-        frames = max(1, round(min(_STEP, self.windows.window / _FEWEST_STEPS) / frame))
-        return Levels(feature, frames), frames * frame
+    def events(self, runs: np.ndarray) -> list[Event]:
+        """In the order of time. A detector's failed runs go. Another model's are unknown."""
+        classifier, runs = self.classifier, np.sort(runs, order=["start", "label"])
+        thresholds = classifier.thresholds or Thresholds.usual(len(classifier.classes))
+        probabilities, passes = thresholds.probabilities(runs), thresholds.passes(runs)
+        if self.min_probability is not None:
+            passes = probabilities >= self.min_probability
+        passes &= runs["label"] >= 0
+        kept = passes | (not classifier.detects_events)
+        digits = 4 if classifier.detects_events else 3
+        events = [
+            Event(round(start, digits), round(end, digits), classifier.classes[label], round(p, 4))
+            if has_passed
+            else Event(
+                round(start, 3),
+                round(end, 3),
+                classifier.unknown,
+                0.0,
+                FLAGS.get(label, IMPROBABLE),
+            )
+            for (label, start, end, _), p, has_passed in zip(
+                runs[kept].tolist(), probabilities[kept].tolist(), passes[kept], strict=True
+            )
+        ]
+        merged = []
+        for is_unknown, alike in groupby(events, lambda event: bool(event.flag)):
+            some = [*alike]
+            if is_unknown:
+                longest = max(some, key=lambda event: event.seconds)
+                some = [replace(longest, start=some[0].start, end=some[-1].end)]
+            merged += some
+        return merged
 
-    def _tracks(
-        self, recordings: Sequence[Clip], on_progress: OnProgress, remarks: dict[Path, str]
-    ) -> Iterator[Track | BadFile]:
-        wanted, step = self._levels()
-        classifier = replace(self.classifier, inputs=(*self.classifier.inputs, wanted))
-
-        def windows() -> Iterator[tuple[Clip, Prediction | BadFile, np.ndarray | None]]:
-            for placed, batch in classifier.batches(recordings, self.windows):
-                remarks.update(batch.remarks)
-                frames = batch[wanted].contiguous() if len(batch) else None
-                rows = np.split(frames.values.cpu().numpy(), frames.starts[1:]) if frames else []
-                levels = dict(zip(map(id, batch.items), rows, strict=True))
-                for clip, outcome in placed.predict_batch(batch):
-                    yield clip, outcome, levels.get(id(clip))
-                on_progress(batch.items[-1].end if len(batch) else 0.0)
-
-        for _, of_recording in groupby(windows(), lambda window: window[0].name):
-            track, failure = Track(self.windows.window, step), None
-            for clip, outcome, levels in of_recording:
-                if isinstance(outcome, BadFile):
-                    failure = failure or outcome
-                    continue
-                track.add(clip.start, clip.end or 0.0, outcome.at_least(self.min_probability))
-                if levels is not None:
-                    track.add_levels(clip.start, levels)
-            yield failure or track
+    def streamed(self, chunks: Iterable[Any], rate: int) -> Iterator[Event]:
+        """A detector's events, each as soon as a window has shown its end."""
+        detector = self.classifier.placed_for([])
+        if not isinstance(model := detector.model, DetectorModel):
+            raise UserError("Only a detector streams events. Use stream, which labels windows.")
+        bare = replace(detector, inputs=(model.features,))
+        windows = arriving(
+            bare, chunks, rate, self.windows, lambda _, b: b.in_order(activities(model, b)), True
+        )
+        unfinished = np.empty(0, RUN)
+        for runs, reached in stitched(model, windows, self.windows):
+            runs = joined(np.concatenate([unfinished, runs]))
+            unfinished = runs[runs["end"] >= reached]
+            yield from self.events(runs[runs["end"] < reached])
+        yield from self.events(unfinished)
 
     @staticmethod
     def groups(recordings: Sequence[Clip], workers: int = 1) -> list[Sequence[Clip]]:
@@ -93,62 +114,40 @@ class EventFinder:
 
     @in_default_modes
     def _of_group(
-        self, recordings: Sequence[Clip], on_progress: OnProgress, remarks: dict[Path, str]
-    ) -> list[list[Event] | BadFile]:
-        tracks = list(self._tracks(recordings, on_progress, remarks))
-        by_name = {
-            r.name: t for r, t in zip(recordings, tracks, strict=True) if isinstance(t, Track)
-        }
-        centred = [
-            replace(recording, start=start, end=end)
-            for recording in recordings
-            if (track := by_name.get(recording.name)) and len(track.sounds)
-            for start, end in track.centred_windows()
-        ]
-        failures: dict[str, BadFile] = {}
-        for clip, outcome in self.classifier.predict_clips(centred):
-            if isinstance(outcome, Prediction):
-                decided = outcome.at_least(self.min_probability)
-                by_name[clip.name].add(clip.start, clip.end or 0.0, decided, True)
-            # One that its neighbours have made too short leaves it to the regular windows.
-            elif clip.seconds > 0.99 * self.windows.window or "too short" not in str(outcome):
-                failures.setdefault(clip.name, BadFile(f"{outcome} (on its second reading)"))
-            on_progress(clip.start)
-        outcomes = (failures.get(r.name, t) for r, t in zip(recordings, tracks, strict=True))
-        return [track.events() if isinstance(track, Track) else track for track in outcomes]
+        self, recordings: Sequence[Clip], on_batch: Callable[[Clips], None]
+    ) -> list[Scan | BadFile]:
+        scan = by_detector if self.classifier.detects_events else by_windows
+        return [*scan(self.classifier, recordings, self.windows, on_batch)]
 
-    def each(
+    def scans(
         self,
         recordings: Sequence[Clip],
         workers: int = 1,
         on_progress: OnProgress = lambda seconds: None,
         remarks: dict[Path, str] | None = None,
-    ) -> Iterator[list[Event] | BadFile]:
-        """For each recording in turn: its events, or what is wrong with it.
+    ) -> Iterator[Scan | BadFile]:
+        """For each recording in turn: its runs, or what is wrong with it.
 
         By then `remarks` has what is wrong with it, if it could be used all the same.
         """
-        remarks = {} if remarks is None else remarks
-        finder = replace(
-            self, classifier=self.classifier.placed_for([r.origin for r in recordings])
-        )
+        placed = self.classifier.placed_for([recording.origin for recording in recordings])
+        finder, is_abandoned = replace(self, classifier=placed), False
+
+        def on_batch(batch: Clips) -> None:
+            if is_abandoned:
+                raise CancelledError
+            if remarks is not None:
+                remarks.update(batch.remarks)
+            on_progress(batch.items[-1].end if len(batch) else 0.0)
+
         groups = self.groups(recordings, workers) if recordings else []
         if min(workers, len(groups)) <= 1:
             for group in groups:
-                yield from finder._of_group(group, on_progress, remarks)
+                yield from finder._of_group(group, on_batch)
             return
-        is_abandoned = False
-
-        def carry_on(seconds: float) -> None:
-            if is_abandoned:
-                raise CancelledError
-            on_progress(seconds)
-
         with ThreadPoolExecutor(workers) as pool:
             try:
-                for outcomes in pool.map(
-                    finder._of_group, groups, repeat(carry_on), repeat(remarks)
-                ):
+                for outcomes in pool.map(lambda group: finder._of_group(group, on_batch), groups):
                     yield from outcomes
             finally:
                 is_abandoned = True

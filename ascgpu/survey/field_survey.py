@@ -17,7 +17,8 @@ from ascgpu.core.errors import BadFile, UserError, listing
 from ascgpu.core.plain import describe
 from ascgpu.data.corpus import Clip
 from ascgpu.data.spans import label_files
-from ascgpu.prediction import Predictor
+from ascgpu.evaluation.thresholds import USUAL
+from ascgpu.prediction import Predictor, warn_of
 from ascgpu.reading import Place
 from ascgpu.report import text
 from ascgpu.report.record import Record, read_record
@@ -32,7 +33,7 @@ from ascgpu.survey.totals import Event, SurveyedFile, Totals
 
 _SECTION = "features"  # of the cache
 _MOST_WORKERS = 4  # beyond this they queue for the interpreter lock
-_Found = tuple[list[Event], str | None]  # a file's events, and a remark on damage
+_Found = tuple[list[Event], float, str | None]  # a file's events, seconds, and remark on damage
 
 
 class _Finished:
@@ -56,8 +57,8 @@ class _Finished:
     def get(self, key: str | None) -> _Found | None:
         if not (entry := key and self.store.get(_SECTION, key)):
             return None
-        rows, remark = json.loads(entry["events"].tobytes())
-        return [Event(*row) for row in rows], remark
+        rows, seconds, remark = json.loads(entry["events"].tobytes())
+        return [Event(*row) for row in rows], seconds, remark
 
     def put(self, key: str, found: _Found) -> None:
         content = json.dumps(found, default=astuple).encode()
@@ -85,12 +86,12 @@ def _survey_each(
         progress.miniters = 0  # a long file moves nothing but the minutes
         remarks: dict[Path, str] = {}
         rest = [clips[path] for path in keys if path not in kept]
-        outcomes = finder.each(rest, workers, show, remarks)
+        outcomes = finder.scans(rest, workers, show, remarks)
 
         def finish(path: Path) -> _Found:
-            if isinstance(events := next(outcomes), BadFile):
-                raise events
-            found = events, remarks.get(path)
+            if isinstance(scan := next(outcomes), BadFile):
+                raise scan
+            found = finder.events(scan.runs), round(scan.seconds, 3), remarks.get(path)
             if (key := keys[path]) and finished.key(path) == key:  # else it is being recorded
                 finished.put(key, found)
             return found
@@ -98,17 +99,17 @@ def _survey_each(
         for path in keys:
             progress.update()
             try:
-                events, damage = kept.get(path) or finish(path)
+                events, seconds, damage = kept.get(path) or finish(path)
             except BadFile as error:
                 yield path, error
                 continue
             began, doubt = clock_time(path.absolute())
-            if damage and path in kept:  # a file that is read is named then
-                log.warning(f"{path} {damage}; that was used.")
+            warn_of({path: damage} if damage else {})
             if doubt:
                 log.warning(f"{path} {doubt}.")
             said = tuple(filter(None, (damage, doubt)))
-            yield path, SurveyedFile(path.absolute(), clips[path].name, began, events, said)
+            name = clips[path].name
+            yield path, SurveyedFile(path.absolute(), name, began, events, said, seconds)
     finished.store.trim()
 
 
@@ -129,12 +130,23 @@ def _model_in_words(classifier: Predictor, run: Path | None) -> str:
         with suppress(UserError, OSError):
             record = read_record(run if run.is_dir() else run.parent)
     model = f"The model is {classifier.title}" + (f", from {run}." if run else ".")
-    if not record:
-        return f"{model} Its score is not stored with it."
+    if not record or classifier.held_out:
+        return model
     return (
         f"{model} In cross-validation, its accuracy on {record.clips} clips was "
-        f"{record.accuracy:.1f}% (95% interval {text.span(record.intervals.bootstrap)}). That is "
-        "no measure of the false alarms in a survey."
+        f"{record.accuracy:.1f}% (95% interval {text.span(record.intervals.bootstrap)})."
+    )
+
+
+def _method_in_words(finder: EventFinder) -> str:
+    classifier, windows, least = finder.classifier, finder.windows, finder.min_probability
+    limit = "its class's threshold" if classifier.thresholds else f"a probability of {USUAL:g}"
+    limit = limit if least is None else f"a probability of {least:g}"
+    if classifier.detects_events:
+        return f"Events of different classes may overlap. Each has passed {limit}."
+    return (
+        f"Its windows of {windows.window:g} s are {windows.hop:g} s apart. A stretch that is "
+        f"silent, unfamiliar to the model, or under {limit} is {classifier.unknown}."
     )
 
 
@@ -186,13 +198,9 @@ class FieldSurvey(Totals):
 
         It names the model's `run`, and takes its score from there.
         """
-        classifier, windows = self.finder.classifier, self.finder.windows
+        classifier = self.finder.classifier
         model = _model_in_words(classifier, Path(run).expanduser() if run else None)
-        method = (
-            f"{model} Its windows of {windows.window:g} s are {windows.hop:g} s apart. A stretch "
-            "that is silent, unfamiliar to the model, or less probable than "
-            f"{self.finder.min_probability:g} is {self.unknown}."
-        )
+        method = f"{model} {_method_in_words(self.finder)}"
         context = Context(method, classifier.caveats, self.failures, self.duplicates)
         texts = report(self, context, audio and classifier.source.input == "audio")
         _give_back_memory()
@@ -233,5 +241,19 @@ def survey(
     finally:
         torch.set_num_threads(threads)
     _give_back_memory()
-    classes, unknown = finder.classifier.classes, finder.classifier.unknown
-    return FieldSurvey(classes, unknown, surveyed, failures, repeats, finder)
+    model = finder.classifier
+    classes = tuple(
+        c for c in model.classes if not (model.detects_events and c == model.background)
+    )
+    # The held-out figures are those of the model's own windows and thresholds.
+    is_as_measured = model.held_out and finder == EventFinder.of(model)
+    return FieldSurvey(
+        classes,
+        model.unknown,
+        surveyed,
+        failures,
+        repeats,
+        finder,
+        held_out=model.held_out if is_as_measured else None,
+        has_unknown=not model.detects_events,
+    )

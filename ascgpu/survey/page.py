@@ -9,7 +9,7 @@ from itertools import zip_longest
 
 from ascgpu.core import files
 from ascgpu.report import charts, media, page, text
-from ascgpu.survey.totals import Event, Seconds, SurveyedFile, Totals
+from ascgpu.survey.totals import Event, SurveyedFile, Totals
 
 PAGE, EVENTS = "survey.html", "events.csv"
 EVENT_COLUMNS = "path", "start", "end", "label", "probability", "flag"
@@ -37,12 +37,16 @@ def _duration(seconds: float) -> str:
 
 
 def headline(totals: Totals) -> str:
-    share = f"{100 * totals.unknown_share:.1f}% {totals.unknown}"
-    return f"{_duration(totals.seconds)} in {len(totals.files)} file(s), {share}"
+    recorded = f"{_duration(totals.seconds)} in {len(totals.files)} file(s)"
+    if not totals.has_unknown:
+        return f"{recorded}, {sum(totals.counts.values()):,} events"
+    return f"{recorded}, {100 * totals.unknown_share:.1f}% {totals.unknown}"
 
 
 def _class_table(totals: Totals) -> text.Table:
-    return ["Class", "Events", "Seconds", "Share %"], totals.class_table()[1]
+    header, rows = totals.class_table()
+    titles = "Class", "Events", "Seconds", "Share %", "Precision %", "Recall %", "False alarms %"
+    return [*titles[: len(header)]], rows
 
 
 def overview(totals: Totals) -> str:
@@ -107,7 +111,8 @@ def _examples(totals: Totals, audio: bool) -> tuple[dict[str, dict[str, list[med
 
 def _calendars(totals: Totals, labels: list[str]) -> dict[str, str]:
     """Each label's share of every recorded hour, as SVG."""
-    hours = [(key[:10], int(key[11:13]), t, sum(t.values())) for key, t in totals.by_hour.items()]
+    recorded = totals.recorded("hour")
+    hours = [(key[:10], int(key[11:13]), t, recorded[key]) for key, t in totals.by_hour.items()]
     return {
         label: charts.calendar(
             label, [(d, h, t.get(label, 0.0), whole) for d, h, t, whole in hours]
@@ -116,27 +121,29 @@ def _calendars(totals: Totals, labels: list[str]) -> dict[str, str]:
     }
 
 
-def _every_day(totals: Totals) -> dict[str, Seconds]:
+def _every_day(totals: Totals) -> list[str]:
     """With the days on which nothing was recorded, so that a dead recorder shows."""
-    empty: dict[str, Seconds] = {
-        str(first + timedelta(days)): {}
+    empty = [
+        str(first + timedelta(days))
         for first, last in totals.gaps
         if (last - first).days < _LONGEST_GAP
         for days in range((last - first).days + 1)
-    }
-    return dict(sorted((totals.by_day | empty).items()))
+    ]
+    return sorted([*totals.by_day, *empty])
 
 
 def report(totals: Totals, context: Context, audio: bool) -> dict[str, str | None]:
     """The text of each file, or None if this survey has none. `audio` includes spectrograms."""
-    labels = [*totals.classes, totals.unknown]
-    by_key = {"day": _every_day(totals), "hour": totals.by_hour, "file": totals.by_file}
-    tables = {key: totals.table(key, times, labels) for key, times in by_key.items()}
-    texts: dict[str, str | None] = {}
-    for key, (header, rows) in (tables | {"class": totals.class_table()}).items():
-        lines = files.csv_line(header), *map(files.csv_line, rows)
-        texts[f"by_{key}.csv"] = "".join(lines) if rows else None
-    heard = [label for label in labels if label in totals.by_class]
+    by_key = {"day": _every_day(totals), "hour": [*totals.by_hour], "file": [*totals.by_file]}
+    tables = {"by_class.csv": totals.class_table()}
+    for key, names in by_key.items():
+        tables[f"by_{key}.csv"] = totals.table(key, names, totals.labels)
+        tables[f"counts_by_{key}.csv"] = totals.table(key, names, totals.labels, counts=True)
+    texts: dict[str, str | None] = {
+        name: files.csv_line(header) + "".join(map(files.csv_line, rows)) if rows else None
+        for name, (header, rows) in tables.items()
+    }
+    heard = [label for label in totals.labels if label in totals.by_class]
     most_rows = max(1, min(_MOST_ROWS, _MOST_CELLS // (len(heard) or 1)))
     examples, unheard = _examples(totals, audio)
     faults = [
@@ -160,11 +167,11 @@ def report(totals: Totals, context: Context, audio: bool) -> dict[str, str | Non
         undated=sum(not file.began for file in totals.files),
         zoneless=sum(not file.began.tzinfo for file in totals.files if file.began),
         tables={
-            key: totals.table(key.capitalize(), dict([*times.items()][:most_rows]), heard)
-            for key, times in by_key.items()
-            if times
+            key: [totals.table(key, names[:most_rows], heard, counts) for counts in (False, True)]
+            for key, names in by_key.items()
+            if names
         },
-        is_partial={key: len(times) > most_rows for key, times in by_key.items()},
+        is_partial={key: len(names) > most_rows for key, names in by_key.items()},
         faults=faults,
         most_rows=_MOST_ROWS,
     )

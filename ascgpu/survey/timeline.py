@@ -1,7 +1,7 @@
 """The predictions along a long recording or a stream: smoothing and drawing them."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -13,6 +13,7 @@ from ascgpu.audio.cursor import Cursor, Windows
 from ascgpu.audio.flow import Flow, at_rate_of
 from ascgpu.core.errors import BadFile
 from ascgpu.data.corpus import Clip
+from ascgpu.pipeline.clips import Clips, Outcome
 from ascgpu.pipeline.extraction import shortest_clip
 from ascgpu.prediction import Prediction, Predictor
 from ascgpu.report.charts import lanes
@@ -48,9 +49,14 @@ def plot(
     return lanes(title, [c for c in classes if c in {span[0] for span in spans}], flags, spans)
 
 
-def stream(
-    classifier: Predictor, chunks: Iterable[Any], rate: int, windows: Windows
-) -> Iterator[tuple[float, float, Prediction]]:
+def arriving(
+    classifier: Predictor,
+    chunks: Iterable[Any],
+    rate: int,
+    windows: Windows,
+    score: Callable[[Predictor, Clips], Iterable[tuple[Clip, Outcome | BadFile]]],
+    keep_silence: bool = False,
+) -> Iterator[tuple[float, float, Outcome]]:
     """Resampled and cut as a file is, but in the caller's thread and without reading ahead."""
     source = classifier.source
     if (flow := Flow.of_chunks(chunks, rate, source.input)) is None:
@@ -61,7 +67,8 @@ def stream(
         resampled = replace(classifier.placed_for([]), source=replace(source, bandwidth=1.0))
         for start, end, raw in Cursor(audio).windows(windows, shortest_clip(classifier.inputs)):
             clip = Clip.of(Samples(raw.view("<f4"), source.rate), "stream")
-            ((_, outcome),) = resampled.predict_clips([clip])
+            (batch,) = resampled.batches([clip], keep_silence=keep_silence)
+            ((_, outcome),) = score(*batch)
             if isinstance(outcome, BadFile):
                 raise outcome
             yield start, end, outcome

@@ -1,24 +1,33 @@
-"""One recording on its way from windows to events.
+"""One recording on its way from windows to runs.
 
 A window that holds part of a sound often mistakes it, and makes it seem longer. So the levels say
 where the sounds are. Each is judged by a window that is centred on it, as in training, and the
 time between them by the nearest window that holds none of them.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from ascgpu.prediction import Prediction
+from ascgpu.evaluation.runs import runs_of
+from ascgpu.prediction import SILENT, UNFAMILIAR, Prediction
 from ascgpu.survey import edges
-from ascgpu.survey.totals import Event
 
+FLAGS = {-1: SILENT, -2: UNFAMILIAR}  # by the label of their runs
 _NO_LEVEL = -300.0  # dB, of digital silence
 # In windows. A pause gets a window of its own if it is long enough and no quiet one is near.
 # Otherwise a quiet one speaks for it from as far as the last of these.
 _SHORTEST_PAUSE, _NEAR, _FARTHEST = 0.3, 3, 6
+
+
+class _Window(NamedTuple):
+    start: float
+    end: float
+    label: int
+    probability: float
 
 
 def _nearest(windows: np.ndarray, centres: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -33,9 +42,10 @@ def _nearest(windows: np.ndarray, centres: np.ndarray, steps: np.ndarray) -> np.
 class Track:
     """Its windows and its levels take about 2 MB an hour."""
 
+    classes: tuple[str, ...]
     window: float  # seconds
     step: float
-    judged: list[Event] = field(default_factory=list)  # the regular windows, then the centred ones
+    judged: list[_Window] = field(default_factory=list)  # the regular ones, then the centred
     _regular: int = 0
     _levels: list[tuple[int, np.ndarray]] = field(default_factory=list)  # by their first step
 
@@ -43,8 +53,9 @@ class Track:
         self, start: float, end: float, prediction: Prediction, is_centred: bool = False
     ) -> None:
         self._regular += not is_centred
-        label, probability, flag = prediction.label, prediction.probability, prediction.flag
-        self.judged.append(Event(start, end, label, 0.0 if flag else probability, flag))
+        flagged = [label for label, flag in FLAGS.items() if flag == prediction.flag]
+        label = flagged[0] if flagged else self.classes.index(prediction.label)
+        self.judged.append(_Window(start, end, label, prediction.probability))
 
     def add_levels(self, start: float, levels: np.ndarray) -> None:
         """[steps, bands], of which only what is new is kept."""
@@ -144,23 +155,19 @@ class Track:
         # A brief pause between two sounds of one class is part of the event.
         for (_, stop), (first, _) in pairwise(self.sounds.tolist()):
             before, after = (self.judged[judges[step]] for step in (stop - 1, first))
-            if first - stop <= window // 2 and before.label == after.label and not before.flag:
+            if first - stop <= window // 2 and before.label == after.label >= 0:
                 judges[stop:first] = judges[stop - 1]
         return judges
 
-    def events(self) -> list[Event]:
-        """They cover the recording from end to end."""
+    def runs(self) -> np.ndarray:
+        """They cover the recording from end to end, each with its windows' mean probability."""
         judges, window = self._judges(), self._window_steps
-        labels = np.unique([w.label for w in self.judged], return_inverse=True)[1][judges]
+        _, _, labels, probabilities = np.array(self.judged)[judges].T
         cuts = [0, *(np.flatnonzero(np.diff(labels)) + 1).tolist(), len(judges)]
-        events = []
-        for first, stop in pairwise(cuts):
-            windows = [
-                (self.judged[j], len([*same])) for j, same in groupby(judges[first:stop].tolist())
-            ]
-            probability = sum(w.probability * steps for w, steps in windows) / (stop - first)
-            longest = max(windows, key=lambda pair: pair[1])[0]
-            events.append(replace(longest, probability=round(probability, 4)))
+        labels, scores = (
+            labels[cuts[:-1]],
+            np.add.reduceat(probabilities, cuts[:-1]) / np.diff(cuts),
+        )
         placed = {*self.sounds.ravel().tolist()}
         for number, cut in enumerate(cuts[1:-1], 1):
             if cut not in placed:  # between two lasting sounds, or two ambiences
@@ -168,7 +175,5 @@ class Track:
                 cuts[number] = low + edges.change_point(
                     self.levels[low:high], cut - low, window * 3 // 4
                 )
-        times = [round(time, 3) for time in (*(cut * self.step for cut in cuts[:-1]), self.seconds)]
-        return [
-            replace(e, start=a, end=b) for e, (a, b) in zip(events, pairwise(times), strict=True)
-        ]
+        times = np.append(np.array(cuts[:-1]) * self.step, self.seconds)
+        return runs_of(labels, times[:-1], times[1:], scores)

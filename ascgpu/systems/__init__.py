@@ -1,6 +1,7 @@
 """The systems: each is the settings of a way to train a classifier."""
 
 from ascgpu.systems.cnn import Cnn
+from ascgpu.systems.detector import Detector
 from ascgpu.systems.ensemble import Ensemble
 from ascgpu.systems.fusion import Fusion
 from ascgpu.systems.gmm import Gmm
@@ -13,6 +14,7 @@ from ascgpu.systems.svm import Svm
 __all__ = [
     "Auto",
     "Cnn",
+    "Detector",
     "Ensemble",
     "Fixed",
     "Fusion",

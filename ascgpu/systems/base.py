@@ -74,6 +74,7 @@ class Task:
     device: torch.device
     shares: np.ndarray | None = None  # [N] of tiles: the share of its clip that each is
     unfinished: Unfinished | None = None  # for checkpoints
+    background: int | None = None  # with spans: the class of all that has no label
 
     def select(self, indices: np.ndarray) -> Self:
         return replace(
@@ -136,6 +137,7 @@ class DataFacts:
     clips: int
     rate: int = 44100  # of the audio, or of the frames
     width: int | None = None  # values a frame, unless audio
+    call_seconds: float | None = None  # of the median span; told only to a detector
 
 
 @dataclass(frozen=True)
@@ -189,6 +191,9 @@ class System(Settings):
 
     # Where clips are cut into tiles, how many more it can take of a long clip than of a short.
     tile_surplus: ClassVar[int] = 1
+    usual_folds: ClassVar[int | None] = None  # if it is too slow for five
+    # Whether it trains on whole recordings with their marks, in place of clips with one label.
+    detects_events: ClassVar[bool] = False
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -324,7 +329,7 @@ def fit_afresh(system: System, task: Task) -> Model:
 
 def fit(system: System, task: Task) -> Model:
     known = np.unique(task.labels)
-    if len(known) == len(task.classes) > 1:
+    if len(known) == len(task.classes) > 1 or system.detects_events:
         return fit_afresh(system, task)
     lone = OnlyClass(torch.zeros(1, device=task.device))
     model = fit_afresh(system, task.among(known)) if len(known) > 1 else lone

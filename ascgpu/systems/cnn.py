@@ -5,10 +5,11 @@ from typing import Annotated
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, pad
+from torch.nn.functional import pad
 from torch.optim import Optimizer
 
 from ascgpu.core.settings import Count, Positive, Share, number, whole
+from ascgpu.systems.layers import Convolution, bands_to_channels, muon_and_adamw
 from ascgpu.systems.network import Network
 
 
@@ -31,50 +32,23 @@ class Cnn(Network):
         return _SceneNetwork(width, classes, self.channels, self.units, self.dropout)
 
     def optimiser(self, module: nn.Module) -> list[Optimizer]:
-        matrices = [layer.weight for layer in module.modules() if isinstance(layer, _Convolution)]
-        others = [p for p in module.parameters() if not any(p is matrix for matrix in matrices)]
-        decay = self.weight_decay
-        return [
-            torch.optim.Muon(matrices, self.muon_rate, decay, momentum=0.9, ns_steps=4),
-            torch.optim.AdamW(others, self.learning_rate, (0.9, 0.99), 1e-8, decay, fused=True),
-        ]
-
-
-class _Convolution(nn.Module):
-    """With batch norm and ReLU. Muon takes only matrices, so the kernels are kept as one."""
-
-    def __init__(
-        self, inputs: int, outputs: int, size: int = 1, stride: tuple[int, int] = (1, 1)
-    ) -> None:
-        super().__init__()
-        self.shape, self.stride, self.padding = (
-            (outputs, size, size, inputs),
-            stride,
-            (size - 1) // 2,
-        )
-        bound = (size * size * inputs) ** -0.5
-        self.weight = nn.Parameter(torch.empty(self.shape).flatten(1).uniform_(-bound, bound))
-        self.norm = nn.BatchNorm2d(outputs)
-
-    def forward(self, x: Tensor) -> Tensor:
-        kernels = self.weight.view(self.shape).permute(0, 3, 1, 2)  # channels last, like x
-        return self.norm(conv2d(x, kernels, None, self.stride, self.padding)).relu_()
+        return muon_and_adamw(module, self.muon_rate, self.learning_rate, self.weight_decay)
 
 
 class _SceneNetwork(nn.Module):
     def __init__(self, bands: int, classes: int, channels: int, units: int, dropout: float) -> None:
         super().__init__()
         self.local = nn.Sequential(  # strides are of time and bands
-            _Convolution(4, channels, 4, (4, 2)),
-            _Convolution(channels, channels, 3, (1, 2)),
-            _Convolution(channels, channels, 3, (2, 2)),
+            Convolution(4, channels, (4, 4), (4, 2)),
+            Convolution(channels, channels, (3, 3), (1, 2)),
+            Convolution(channels, channels, (3, 3), (2, 2)),
         )
         zones = (max(bands // 2, 1) + 3) // 4
         self.along_time = nn.Sequential(
-            _Convolution(channels * zones, units),
+            Convolution(channels * zones, units),
             nn.Conv2d(units, units, (5, 1), padding=(2, 0), groups=units, bias=False),
             nn.BatchNorm2d(units),
-            _Convolution(units, units),
+            Convolution(units, units),
         )
         self.head = nn.Sequential(
             nn.BatchNorm1d(2 * units, affine=False),
@@ -94,8 +68,8 @@ class _SceneNetwork(nn.Module):
             pad(2 * (frames[..., 1:] - frames[..., :-1]), (1, 0)).clamp(-1, 1),
         ]
         x = self.local(torch.stack(views, 3).permute(0, 3, 1, 2))  # [crops, channels, time, zones]
-        x = x.permute(0, 2, 3, 1).flatten(2).unsqueeze(2).permute(0, 3, 1, 2)  # zones to channels
-        x = self.along_time(x).permute(0, 2, 3, 1).flatten(2).float()  # [crops, time, units]
+        x = self.along_time(bands_to_channels(x))
+        x = x.permute(0, 2, 3, 1).flatten(2).float()  # [crops, time, units]
         mean = x.mean(1)
         deviation = ((x - mean[:, None]).square().mean(1) + 1e-3).sqrt()
         return self.head(torch.cat([mean, deviation], 1))

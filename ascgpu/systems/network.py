@@ -125,7 +125,7 @@ class Network(System):
     def train(self, task: Task) -> tuple[nn.Module, Details]:
         """The trained module, and what the results say of it."""
         device, epoch = task.device, self.steps_an_epoch(task)
-        steps, batches = self._steps(epoch), self.minibatches(task)
+        steps, batches = self._steps(task, epoch), self.minibatches(task)
         module, size = self._checked_module(task, next(batches))
         made = self.optimiser(module)
         optimisers = [made] if isinstance(made, Optimizer) else [*made]
@@ -187,11 +187,14 @@ class Network(System):
         seconds = durations_of(task.clips.inputs)[:, 0]
         return float(np.median(task.clips[self.features].lengths / seconds))
 
-    def _steps(self, epoch: float) -> int:
+    def _steps(self, task: Task, epoch: float) -> int:
         if self.epochs:
             return math.ceil(min(self.steps or math.inf, self.epochs * epoch))
-        usual = max(_FEWEST_STEPS, math.ceil(self.usual_epochs * epoch))
-        return self.steps or min(self.usual_steps, usual)
+        return self.steps or self.usual_length(task, epoch)
+
+    def usual_length(self, task: Task, epoch: float) -> int:
+        """The steps that it takes when neither they nor the epochs are set."""
+        return min(self.usual_steps, max(_FEWEST_STEPS, math.ceil(self.usual_epochs * epoch)))
 
     def stored(self, module: nn.Module) -> dict[str, Any]:
         """Its `state_dict`, as it is saved. A tensor that has two names stays one."""

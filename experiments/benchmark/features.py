@@ -13,7 +13,7 @@ import torchaudio
 from torch import Tensor
 
 import ascgpu
-from ascgpu.evaluation.preparation import planned, prepare
+from ascgpu.evaluation.preparation import opened_corpus, prepare
 from ascgpu.features.cqcc import Cqcc
 from ascgpu.features.mfcc import Mfcc
 from ascgpu.features.short_term import ShortTerm
@@ -159,7 +159,7 @@ def _time_afresh(inputs: Inputs, work: Work) -> float:
 
 
 def _mfccs_of(corpus: ascgpu.Corpus) -> None:
-    opened = planned(corpus)
+    opened = opened_corpus(corpus)
     load(opened.clips, [Mfcc()], opened.source)
 
 

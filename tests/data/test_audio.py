@@ -6,7 +6,8 @@ import torch
 import ascgpu
 from ascgpu import UserError
 from ascgpu.audio.cursor import Windows
-from ascgpu.evaluation.preparation import planned
+from ascgpu.data.cutting import cut
+from ascgpu.data.headers import opened
 from ascgpu.features import LogMel
 from ascgpu.features.tiles import Duration
 from tests.helpers import batches_of, command, computed, read_samples, save, tone, tone_folder
@@ -66,7 +67,7 @@ def test_windows_and_cuts_equal_the_same_stretch_of_a_whole_read(tmp_path, suffi
     for index, window in enumerate(windows):
         np.testing.assert_array_equal(window, whole[hop * index :][:size])
     assert len(whole) - (hop * index + size) < max(hop - size, 0) + 800
-    cuts = read_samples(planned(ascgpu.read([path], ["a"], clip_seconds=size / 16000)).clips)
+    cuts = read_samples(cut(opened(ascgpu.read([path], ["a"], clip_seconds=size / 16000))).clips)
     assert len(cuts) == round(len(whole) / size)
     np.testing.assert_array_equal(np.concatenate(cuts), whole)
 

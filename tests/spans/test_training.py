@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import ascgpu
+from ascgpu.data.cutting import cut
+from ascgpu.data.headers import opened
 from ascgpu.data.splits.groups import NO_GROUPS
-from ascgpu.evaluation.preparation import planned
 from ascgpu.pipeline import reading as batches
 from ascgpu.systems.gmm import Gmm
 from tests.helpers import SMALL_GMM, read_csv, read_samples, save
@@ -62,7 +63,7 @@ def test_spans_hold_the_right_samples_and_move_back_from_the_end(tmp_path, suffi
     (whole,) = read_samples(path, RATE)
     times = {"start": [0.8, 1.2, 2.9], "end": [1.2, 1.8, 3.05]}
     clips = read_samples(
-        planned(ascgpu.read([path] * 3, ["owl"] * 3, clip_seconds=1, **times)).clips, RATE
+        cut(opened(ascgpu.read([path] * 3, ["owl"] * 3, clip_seconds=1, **times))).clips, RATE
     )
     for clip, (start, end) in zip(clips, [(0.5, 1.5), (1, 2), (2, 3)], strict=True):
         np.testing.assert_array_equal(clip, whole[round(start * RATE) : round(end * RATE)])

@@ -1,4 +1,4 @@
-"""Labelled spans of recordings: checking them against each other, and finding what lies between."""
+"""Labelled spans of recordings: which are usable, and what lies between them."""
 
 import math
 from collections.abc import Iterator
@@ -9,10 +9,7 @@ from ascgpu.data.corpus import Clip, Corpus, DataSettings, Span, clean
 from ascgpu.data.links import members_by_key
 
 _TOUCHING = 0.0015  # seconds by which rounding makes neighbours overlap
-# Edges that are drawn by hand may overlap by so many seconds, and this share of the shorter span.
-_SLIP, _SLIP_SHARE = 0.05, 0.2
 NO_LABEL, _ONLY_CLASS = "has no label", "call"
-_OVERLAP_ADVICE = "A clip has one class and its channels are mixed, so classes cannot overlap. "
 SKIP_ADVICE = "Fix or remove them, or go on without them with data.on_error=skip."
 
 
@@ -55,42 +52,6 @@ def _merged(spans: list[Clip]) -> list[Clip]:
     return merged
 
 
-def _overlaps(spans: list[Clip]) -> dict[str, str]:
-    """Of spans in order: what is wrong with each that overlaps another, by its place."""
-    faults: dict[str, str] = {}
-    sounding: list[Clip] = []
-    for span in spans:
-        sounding = [
-            s for s in sounding if times_of(s)[1] - _TOUCHING > span.start or s.start == span.start
-        ]
-        for earlier in sounding:
-            slip = min(_SLIP, _SLIP_SHARE * min(earlier.seconds, span.seconds))
-            if times_of(earlier)[1] - span.start < slip:
-                continue
-            for one, other in (span, earlier), (earlier, span):
-                fault = f"({one.label}) overlaps {span_in(other).place} ({other.label})"
-                faults.setdefault(span_in(one).place, fault)
-        sounding.append(span)
-    return faults
-
-
-def _with_room(spans: list[Clip], obstacles: list[Clip]) -> Iterator[Clip]:
-    """Each span with the time around it that no obstacle of another label takes."""
-    in_order = sorted({id(s): s for s in spans + obstacles}.values(), key=times_of)
-    is_obstacle, rooms = {*map(id, obstacles)}, {id(s): [0.0, math.inf] for s in in_order}
-    for side, sweep in enumerate((in_order, in_order[::-1])):
-        nearest: list[Clip] = []  # the last obstacle, and the last with another label than that
-        for span in sweep:
-            if other := next((s for s in nearest if s.label != span.label), None):
-                rooms[id(span)][side] = times_of(other)[1 - side]
-            if id(span) in is_obstacle:
-                nearest = [span, other] if other else [span]
-    for span in spans:
-        (start, end), (earliest, latest) = times_of(span), rooms[id(span)]
-        room = min(earliest, start), max(latest, end)
-        yield replace(span, span=replace(span_in(span), room=room))
-
-
 def _gaps(spans: list[Clip], label: str) -> Iterator[Clip]:
     """The stretches that none of a file's spans, in order, covers. The last has no end."""
     reached = 0.0
@@ -107,21 +68,17 @@ def _of_file(written: list[Clip], settings: DataSettings) -> tuple[list[Clip], d
         raise UserError(
             f"{whole[0].name} is listed both whole and in spans. Keep one or the other."
         )
-    written, background = sorted(written, key=times_of), clean(settings.background or "")
+    written, background = sorted(written, key=times_of), settings.background_class
     faults = {span.place: span.fault for span in map(span_in, written) if span.fault}
-    ignored = {"", *(label.casefold() for label in settings.ignore)} - {
-        background.casefold() or None
-    }
-    spans = _merged(
+    ignored = {"", *(label.casefold() for label in settings.ignore)} - {background.casefold()}
+    usable = _merged(
         [s for s in written if not span_in(s).fault and s.label.casefold() not in ignored]
     )
-    faults |= _overlaps(spans)
-    usable = [span for span in spans if span_in(span).place not in faults]
-    usable = list(_with_room(usable, [span for span in spans if span.label != background]))
     # Where a line's times cannot be read, any stretch of the file may hold its sound.
     is_unreadable = any(span_in(s).fault and s.end == 0 for s in written)
     is_cut = any(span_in(s).padding for s in written)  # by a run, which listed its background too
-    if background and not (is_unreadable or is_cut):
+    is_unheard = settings.labelled == "some" or any(span.is_picked for span in written)
+    if not (is_unreadable or is_cut or is_unheard):
         usable += _gaps(written, background)
     return sorted(usable, key=times_of), faults
 
@@ -129,7 +86,7 @@ def _of_file(written: list[Clip], settings: DataSettings) -> tuple[list[Clip], d
 def _with_one_class_named(corpus: Corpus, settings: DataSettings) -> Corpus:
     """Those who mark one species seldom type its name. Beside other classes, a blank is a fault."""
     no_class = {
-        clean(name).casefold() for name in ("", settings.background or "", *settings.ignore)
+        clean(name).casefold() for name in ("", settings.background_class, *settings.ignore)
     }
     blank = {id(clip) for clip in corpus.clips if clip.span and clip.span.fault == NO_LABEL}
     if not blank or any(clip.label.casefold() not in no_class for clip in corpus.clips):
@@ -143,14 +100,15 @@ def _with_one_class_named(corpus: Corpus, settings: DataSettings) -> Corpus:
 
 
 def settled(corpus: Corpus, settings: DataSettings) -> Corpus:
-    """With its spans checked, and with the background class if one is asked."""
+    """With its spans checked, and with the background between them."""
     corpus = _with_one_class_named(corpus, settings)
     written = [clip for clip in corpus.clips if clip.span]
     if not written and not corpus.failures:
-        if settings.background and not any(clip.held_out for clip in corpus.clips):
+        is_asked = settings.background or settings.labelled != "all"
+        if is_asked and not any(clip.held_out for clip in corpus.clips):
             raise UserError(
-                "data.background needs labelled spans: data=spans, or a table with the columns "
-                "start and end."
+                "data.background and data.labelled need labelled spans: data=spans, or a table "
+                "with the columns start and end."
             )
         return corpus
     clips, failures, notes = [], dict(corpus.failures), list(corpus.notes)
@@ -162,8 +120,7 @@ def settled(corpus: Corpus, settings: DataSettings) -> Corpus:
         failures |= faults
     if failures and settings.on_error == "stop":
         lines = "".join(f"\n  {place} {fault}" for place, fault in [*failures.items()][:50])
-        advice = _OVERLAP_ADVICE * (") overlaps " in lines) + SKIP_ADVICE
-        raise UserError(f"{len(failures)} span(s) cannot be used:{lines}\n{advice}")
+        raise UserError(f"{len(failures)} span(s) cannot be used:{lines}\n{SKIP_ADVICE}")
     if left_out := sorted(
         {c.label for c in written if not span_in(c).fault} - {c.label for c in clips} - {""}
     ):

@@ -1,0 +1,85 @@
+"""Which runs are events, and how probable: what a model learns from its held-out surveys."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ascgpu.evaluation.detection import Trial
+
+USUAL = 0.5  # without held-out labels of the class
+_LOWEST, _HIGHEST = 0.2, 0.95
+_RIDGE = 1.0  # toward the scores as they are, and toward what all classes share
+
+
+def _logits(scores: np.ndarray) -> np.ndarray:
+    scores = scores.clip(1e-4, 1 - 1e-4)
+    return np.log(scores / (1 - scores))
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(logits / 2)
+
+
+def _balanced(scores: np.ndarray, seconds: np.ndarray, labelled: float) -> float:
+    """The least score at which as much time is found as was labelled, so that totals are right."""
+    if not labelled:
+        return USUAL
+    order = np.argsort(-scores)
+    kept = np.abs(np.append(0, seconds[order].cumsum()) - labelled).argmin()
+    between = np.concatenate([[1], scores[order], [0]])[kept : kept + 2].mean()
+    return float(between.clip(_LOWEST, _HIGHEST))
+
+
+def _platt(runs: np.ndarray, is_right: np.ndarray, classes: int) -> tuple[float, np.ndarray]:
+    """A logistic regression on the score's logit: its slope, and an offset for each class."""
+    ones = np.ones((len(runs), 1))
+    design = np.hstack(
+        [_logits(runs["score"])[:, None], ones, runs["label"][:, None] == range(classes)]
+    )
+    prior, weights = np.eye(classes + 2)[0], np.zeros(classes + 2)
+    for _ in range(30):  # Newton's method
+        found = _sigmoid(design @ weights)
+        curvature = (design.T * found * (1 - found)) @ design + _RIDGE * np.eye(classes + 2)
+        gradient = design.T @ (found - is_right) + _RIDGE * (weights - prior)
+        weights -= np.linalg.solve(curvature, gradient)
+    return max(float(weights[0]), 0.01), weights[1] + weights[2:]
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    least: tuple[float, ...]  # [classes] the score from which a run is an event
+    slope: float
+    offsets: tuple[float, ...]  # [classes]
+
+    @staticmethod
+    def usual(classes: int) -> Thresholds:
+        """For a model that has surveyed no labelled recording: its scores are taken as they are."""
+        return Thresholds((USUAL,) * classes, 1.0, (0.0,) * classes)
+
+    @staticmethod
+    def of(trials: Sequence[Trial], classes: int) -> Thresholds:
+        if not trials:
+            return Thresholds.usual(classes)
+        runs, calls = (np.concatenate([getattr(t, n) for t in trials]) for n in ("runs", "calls"))
+        seconds = np.concatenate([t.judged_seconds(t.runs) for t in trials])
+        call_seconds = np.concatenate([t.judged_seconds(t.calls) for t in trials])
+        labelled = np.bincount(calls["label"], call_seconds, classes)
+        least = [
+            _balanced(runs["score"][own], seconds[own], labelled[label])
+            for label in range(classes)
+            for own in [(runs["label"] == label) & (seconds > 0)]
+        ]
+        is_counted = np.concatenate([t.counted(t.runs) for t in trials])
+        is_right = np.concatenate([t.matched(t.runs) for t in trials])
+        slope, offsets = _platt(runs[is_counted], is_right[is_counted], classes)
+        return Thresholds(tuple(least), slope, tuple(offsets.tolist()))
+
+    def passes(self, runs: np.ndarray) -> np.ndarray:
+        return runs["score"] >= np.take(self.least, runs["label"])
+
+    def probabilities(self, runs: np.ndarray) -> np.ndarray:
+        """That each would match a labelled span of its class."""
+        return _sigmoid(self.slope * _logits(runs["score"]) + np.take(self.offsets, runs["label"]))

@@ -1,0 +1,132 @@
+"""What a detector hears: each band against its noise floor. And the crops that train it.
+
+Calls are rare, so a share of the crops lies on them. The rest lie on loud frames, since other
+sounds, not quiet, are what a detector mistakes for its classes.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ascgpu.core.frames import Frames, upload
+from ascgpu.systems.base import Minibatch, Task
+
+_PERCENTILE, _FLOOR_STRIDE = 0.3, 8  # the noise floor, among every eighth frame
+_LOUDEST_BANDS, _ROWS_AT_ONCE = 4, 1 << 16
+_ON_CALLS = 1 / 3  # of the crops
+_BAND_SHIFT, _STRETCH, _CONTRAST = 2, 0.2, 0.3  # the most by which a crop is altered
+_OVERLAID, _OTHER_FLOOR = 0.5, 0.5  # of the crops
+
+
+def is_flat(levels: Tensor) -> Tensor:
+    """[clips, frames, 1]: which frames are digital silence, or padding."""
+    return levels.amax(2, keepdim=True) == levels.amin(2, keepdim=True)
+
+
+def noise_floors(levels: Tensor) -> Tensor:
+    """[clips, frames, bands] gives [clips, bands]."""
+    levels = levels[:, ::_FLOOR_STRIDE]
+    is_silent = is_flat(levels)
+    ordered = levels.masked_fill(is_silent, math.inf).transpose(1, 2).sort(2).values
+    places = ((~is_silent).sum(1, keepdim=True) * _PERCENTILE).long()
+    floors = ordered.gather(2, places.expand(-1, levels.shape[2], -1))[..., 0]
+    return torch.where(floors < math.inf, floors, levels[:, 0])
+
+
+def heard(above: Tensor, floors: Tensor) -> Tensor:
+    """A network's input [crops, frames, bands, 2], from levels above their floors [crops, bands].
+
+    The first channel shows what stands out, and the second also the steady sounds. Neither depends
+    on the gain.
+    """
+    shapes = (floors - floors.mean(1, keepdim=True))[:, None]
+    return torch.stack([above.clamp(min=-1) / 3, (above + shapes).clamp(min=-6) / 4], 3)
+
+
+def _targets(task: Task, lengths: np.ndarray, hop: float) -> tuple[np.ndarray, np.ndarray]:
+    """For all frames, end to end: which classes are marked [frames, classes], and call weights.
+
+    Each class weighs the same. A window's calls are alike, so they weigh the root of their number.
+    """
+    places = {name: label for label, name in enumerate(task.classes)}
+    spans = []
+    for number, (clip, first) in enumerate(
+        zip(task.clips.items, lengths.cumsum() - lengths, strict=True)
+    ):
+        for start, end, name in clip.marks:
+            edges = (np.array([start, end]) - clip.start) / hop
+            low, high = np.ceil(edges.clip(0, lengths[number])).astype(int).tolist()
+            low = min(low, lengths[number] - 1)
+            spans.append((number, places[name], first + low, first + max(high, low + 1)))
+    windows, labels, _, _ = np.array(spans).T
+    _, pairs, counts = np.unique([windows, labels], axis=1, return_inverse=True, return_counts=True)
+    shares = counts[pairs] ** -0.5
+    shares *= (labels != task.background) / np.bincount(labels, shares)[labels]
+    marked, weights = np.zeros((lengths.sum(), len(places)), bool), np.zeros(lengths.sum())
+    for (_, label, low, high), share in zip(spans, shares.tolist(), strict=True):
+        marked[low:high, label] = True
+        weights[low:high] += share / (high - low)
+    return marked, weights
+
+
+def _floors_and_loudness(frames: Frames) -> tuple[Tensor, Tensor]:
+    """[clips, bands], and how far each frame's loudest bands stand out: [frames], end to end."""
+    floors, loudness = [], []
+    for group in frames.in_groups(_ROWS_AT_ONCE):
+        floors.append(noise_floors(group.dense(int(group.lengths.max()), 0.0)))
+        above = group.gather() - group.spread(floors[-1])
+        loudness.append(above.topk(min(_LOUDEST_BANDS, frames.width), 1).values.mean(1))
+    return torch.cat(floors), torch.cat(loudness).clamp_(min=0.1)
+
+
+def call_crops(task: Task, frames: Frames, hop: float, size: int, crop: int) -> Iterator[Minibatch]:
+    """Augmented, and without end. Targets are [crops, frames, classes], and the mask is where
+    they are known. All is drawn where the frames are, so a GPU is never waited for."""
+    home = frames.values.device
+    marked, on_calls = (upload(part, home) for part in _targets(task, frames.lengths, hop))
+    floors, loudness = _floors_and_loudness(frames)
+    is_judged = marked.any(1)
+    anywhere, loud = is_judged.double(), loudness.double() ** 3 * is_judged
+    on_calls = on_calls + 1e-12 * anywhere  # a fold may have no call
+    bounds = torch.stack([on_calls, loud, anywhere]).cumsum(1)
+    bounds /= bounds[:, -1:].clone()
+    firsts, starts, lengths = upload(
+        np.stack([frames.lengths.cumsum() - frames.lengths, frames.starts, frames.lengths]), home
+    )
+    times, bands = (torch.arange(count, device=home) for count in (crop, frames.width))
+    calls = math.ceil(_ON_CALLS * size)
+
+    def uniform(most: float, *shape: int) -> Tensor:
+        return torch.empty(shape, device=home).uniform_(-most, most)
+
+    def chance(share: float, *shape: int) -> Tensor:
+        return torch.rand(shape, device=home) < share
+
+    while True:
+        drawn = torch.searchsorted(bounds, torch.rand(3, size, dtype=bounds.dtype, device=home))
+        # The second half of these crops is laid over the first.
+        centres = torch.cat([drawn[0, :calls], drawn[1, calls:], drawn[2]])
+        owners, count = torch.searchsorted(firsts, centres, right=True) - 1, 2 * size
+        offsets = (times - crop * (0.5 + uniform(0.375, count, 1))) * (
+            1 + uniform(_STRETCH, count, 1)
+        )
+        places = ((centres - firsts[owners])[:, None] + offsets.round().long()) % lengths[
+            owners, None
+        ]
+        above = frames.take(starts[owners, None] + places) - floors[owners, None]
+        shifts = torch.randint(-_BAND_SHIFT, _BAND_SHIFT + 1, (count, 1, 1), device=home)
+        above = above.gather(2, (bands + shifts).clamp(0, frames.width - 1).expand(-1, crop, -1))
+        above += above.relu() * uniform(_CONTRAST, count, 1, 1)
+        targets = marked[firsts[owners, None] + places]
+        mask = targets.any(2)
+
+        is_overlaid = (chance(_OVERLAID, size, 1) & mask[size:])[..., None]
+        above = torch.where(is_overlaid, above[:size].maximum(above[size:]), above[:size])
+        targets = targets[:size] | (targets[size:] & is_overlaid)
+        # With another recording's floor, the site alone cannot tell the class.
+        sites = torch.where(chance(_OTHER_FLOOR, size), owners[size:].roll(1), owners[:size])
+        parts = heard(above, floors[sites]), mask[:size], targets.float()
+        yield Minibatch(*(part.to(task.device, non_blocking=True) for part in parts))

@@ -1,0 +1,179 @@
+"""A network with a probability for each class at each step of time. Classes may overlap."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.optim import Optimizer
+
+from ascgpu.audio.cursor import Windows
+from ascgpu.core.errors import UserError
+from ascgpu.core.frames import Frames, upload
+from ascgpu.core.settings import INSTANCE, Count, Positive, described, whole
+from ascgpu.features.call_spectrum import CallSpectrum
+from ascgpu.pipeline.clips import Clips
+from ascgpu.systems.base import DataFacts, Minibatch, Model, System, Task
+from ascgpu.systems.call_crops import call_crops, heard, is_flat, noise_floors
+from ascgpu.systems.layers import Convolution, bands_to_channels, muon_and_adamw
+from ascgpu.systems.network import Network, NetworkModel
+
+STEP = 2  # frames for each output
+_WINDOW, _MARGIN = 2048, 96  # frames. Outputs this near a window's edge lack their context
+_CROP = 192  # frames
+_POOLED, _CONTEXT = 4, 8  # steps that are averaged, and how many of those count on either side
+_CROP_LOSS = 0.1  # the weight of whether a class is in a crop at all
+_SCORED_FRAMES = 1 << 12  # in one pass on a CPU, so that they stay in its cache
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detector(Network):
+    """For labelled spans. The model is the mean of the folds' networks."""
+
+    features: Annotated[CallSpectrum, INSTANCE, described("call_spectrum")] = field(
+        default_factory=CallSpectrum
+    )
+    channels: Count = 32  # of the layers over time and bands
+    units: Count = 96  # of the layers over time alone
+    batch: Annotated[int, whole(2, 1_000_000)] = 12
+    crop_seconds: Positive | None = None  # type: ignore[assignment]  # None: 192 frames
+    learning_rate: Positive = 6e-3  # of AdamW
+    muon_rate: Positive = 0.02
+    mixup: Annotated[float, described("0: a detector lays crops over each other instead")] = 0.0
+
+    detects_events: ClassVar[bool] = True
+    usual_folds: ClassVar[int] = 3
+
+    def suited_to(self, data: DataFacts) -> System:
+        if data.call_seconds is None:
+            raise UserError(
+                "system=detector needs labelled spans (data=spans, or a table with the columns "
+                "start and end), and cannot be a part of another system."
+            )
+        return replace(self, features=self.features.suited_to(data.call_seconds, data.rate))
+
+    @property
+    def window_seconds(self) -> float:
+        return _WINDOW * self.features.framing.hop
+
+    def build(self, width: int, classes: int) -> nn.Module:
+        """From `heard` [crops, frames, width, 2] to logits [crops, steps, classes]."""
+        return _CallNetwork(width, classes, self.channels, self.units)
+
+    def crop(self, task: Task) -> int:
+        frames = self.crop_seconds / self.features.framing.hop if self.crop_seconds else _CROP
+        return STEP * max(1, round(frames / STEP))
+
+    def minibatches(self, task: Task) -> Iterator[Minibatch]:
+        frames, hop = task.clips[self.features], self.features.framing.hop
+        return call_crops(task, frames, hop, self.batch, self.crop(task))
+
+    def loss(self, outputs: Tensor, batch: Minibatch) -> Tensor:
+        logits = outputs.float()
+        targets = batch.targets.unflatten(1, (-1, STEP)).mean(2)
+        known = batch.mask.unflatten(1, (-1, STEP)).all(2, keepdim=True).float().maximum(targets)
+        by_step = functional.binary_cross_entropy_with_logits(logits, targets, known)
+        highest = (logits - 20 * (1 - known)).amax(1)
+        by_crop = functional.binary_cross_entropy_with_logits(highest, targets.amax(1))
+        return by_step + _CROP_LOSS * by_crop
+
+    def optimiser(self, module: nn.Module) -> list[Optimizer]:
+        return muon_and_adamw(module, self.muon_rate, self.learning_rate, self.weight_decay)
+
+    def usual_length(self, task: Task, epoch: float) -> int:
+        """More classes take more steps, and a few calls take fewer."""
+        return 700
+
+    def fit(self, task: Task) -> "DetectorModel":
+        network = super().fit(task)
+        assert isinstance(network, NetworkModel)
+        return DetectorModel((network,), task.background, details=network.details)
+
+
+class _CallNetwork(nn.Module):
+    def __init__(self, bands: int, classes: int, channels: int, units: int) -> None:
+        super().__init__()
+        narrow = max(1, channels // 2)
+        self.local = nn.Sequential(  # strides are of time and bands
+            Convolution(2, narrow, (5, 5), (STEP, 2)),
+            Convolution(narrow, channels, (3, 3), (1, 2)),
+            Convolution(channels, channels, (3, 3), (1, 2)),
+        )
+        self.joining = Convolution(channels * -(-bands // 8), units)
+        self.along_time = nn.ModuleList(
+            Convolution(units, units, (3, 1), gap=g) for g in (2, 6, 18)
+        )
+        self.head, self.context = nn.Linear(units, classes), nn.Linear(units, classes, False)
+        nn.init.constant_(self.head.bias, -3)  # calls are rare
+
+    def forward(self, frames: Tensor) -> Tensor:
+        x = self.joining(bands_to_channels(self.local(frames.permute(0, 3, 1, 2))))
+        for layer in self.along_time:
+            x = x + layer(x)
+        # A syllable says little alone: what else is heard nearby speaks for or against its class.
+        nearby = functional.avg_pool2d(x, (_POOLED, 1), ceil_mode=True)
+        nearby = functional.max_pool2d(nearby, (2 * _CONTEXT + 1, 1), 1, (_CONTEXT, 0))
+        own, nearby = (part.permute(0, 2, 3, 1).flatten(2) for part in (x, nearby))
+        places = torch.arange(own.shape[1], device=own.device) // _POOLED
+        return self.head(own) + self.context(nearby).index_select(1, places)
+
+
+@dataclass(frozen=True)
+class DetectorModel(Model):
+    networks: tuple[NetworkModel, ...]
+    background: int | None  # its place among the classes
+
+    @staticmethod
+    def mean_of(models: Sequence["DetectorModel"]) -> "DetectorModel":
+        networks = tuple(network for model in models for network in model.networks)
+        return replace(models[0], networks=networks)
+
+    @property
+    def features(self) -> CallSpectrum:
+        features = self.networks[0].features
+        assert isinstance(features, CallSpectrum)
+        return features
+
+    def windows(self, seconds: float | None) -> Windows:
+        """Of whole steps, which overlap by a margin on either side."""
+        hop = self.features.framing.hop
+        frames = max(4 * _MARGIN, STEP * round(seconds / hop / STEP)) if seconds else _WINDOW
+        return Windows(frames * hop, (frames - 2 * _MARGIN) * hop)
+
+    def activity_alike(self, levels: Tensor) -> Tensor:
+        """Frames [clips, frames, bands] give probabilities [clips, steps, classes]."""
+        floors = noise_floors(levels)
+        frames = heard(levels - floors[:, None], floors)
+        mean = torch.stack([n.module(frames).float().sigmoid() for n in self.networks]).mean(0)
+        return mean * ~is_flat(levels[:, ::STEP])
+
+    @torch.no_grad()
+    def activity(self, clips: Clips) -> Frames:
+        """Each clip's probabilities [steps, classes]. It shares a pass only with its equals."""
+        frames, device, parts = clips[self.features], self.networks[0].device, []
+        most = _SCORED_FRAMES * (1 if device.type == "cpu" else 32)
+        for length in np.unique(frames.lengths).tolist():
+            alike, count = np.flatnonzero(frames.lengths == length), max(1, most // length)
+            for members in np.split(alike, range(count, len(alike), count)):
+                found = self.activity_alike(frames.select(members).dense(length).to(device))
+                parts.append(
+                    (members, Frames.packed(found.flatten(0, 1), [found.shape[1]] * len(found)))
+                )
+        return Frames.merged(parts)
+
+    def scores_of(self, highest: Tensor) -> Tensor:
+        """From each class's highest probability [clips, classes]: the background has even odds."""
+        labels = torch.arange(highest.shape[1], device=highest.device)
+        return highest.logit(1e-6) * (
+            labels != (-1 if self.background is None else self.background)
+        )
+
+    def score(self, clips: Clips) -> Tensor:
+        activity = self.activity(clips).contiguous()
+        lengths = upload(activity.lengths, activity.values.device)
+        return self.scores_of(
+            torch.segment_reduce(activity.values, "max", lengths=lengths, unsafe=True)
+        )

@@ -1,0 +1,2 @@
+defaults:
+  - /defaults/call_spectrum@_here_
