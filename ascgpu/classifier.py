@@ -149,6 +149,8 @@ class Classifier(Predictor):
         min_probability: float | None = None,
     ) -> Iterator[Event]:
         """A detector's `events` in samples that come in chunks. Each waits for its window's end."""
+        if not self.detects_events:
+            raise UserError("Only a detector streams events. Use stream, which labels windows.")
         finder = EventFinder.of(self, window, None, min_probability)
         return finder.streamed(chunks, checked("rate", rate, _Rate))
 

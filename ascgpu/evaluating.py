@@ -56,7 +56,7 @@ def _cut_for(classifier: Predictor, corpus: Corpus) -> Corpus:
     if settings.background_class in classifier.classes:
         return corpus
     # It was not meant to name the background, so only the survey's score judges that time.
-    clips = [clip for clip in corpus.clips if not (clip.span and clip.span.is_unlabelled)]
+    clips = [clip for clip in corpus.clips if not (clip.span and clip.span.is_background)]
     return replace(corpus, clips=clips or corpus.clips)
 
 

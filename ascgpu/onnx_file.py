@@ -26,6 +26,7 @@ from ascgpu.core.errors import UserError
 from ascgpu.core.plain import describe, moved
 from ascgpu.features import filters, spectrum, tiles
 from ascgpu.features.base import Feature
+from ascgpu.features.call_spectrum import RANGE, CallSpectrum, band_edges
 from ascgpu.features.logmel import FieldLogMel, LogMel
 from ascgpu.features.waveform import Waveform
 from ascgpu.pipeline import silence
@@ -33,6 +34,8 @@ from ascgpu.pipeline.extraction import shortest_clip
 from ascgpu.prediction import Predictor
 from ascgpu.runtime.devices import CPU
 from ascgpu.runtime.modes import in_default_modes
+from ascgpu.systems.calibration import Calibration
+from ascgpu.systems.detector import STEP, DetectorModel
 from ascgpu.systems.mlp import MlpModel
 from ascgpu.systems.network import NetworkModel
 from ascgpu.systems.tiled import TiledModel
@@ -92,14 +95,25 @@ def _tiles(sound: Tensor, seconds: float, rate: int) -> Tensor:
     return sound[shares.mul(length - size).long()[:, None] + torch.arange(size)]
 
 
-def _log_mels(feature: LogMel | FieldLogMel, rate: int) -> Callable[[Tensor], Tensor]:
+def _log_mels(
+    feature: LogMel | FieldLogMel | CallSpectrum, rate: int
+) -> Callable[[Tensor], Tensor]:
     """As `spectrum.map_frames` and the feature: [clips, L] gives [clips, frames, bands]."""
-    length, hop = round(feature.window * rate), max(1, round(feature.hop * rate))
+    length, hop = round(feature.framing.window * rate), max(1, round(feature.framing.hop * rate))
     size = 1 << (length - 1).bit_length()
     before = size // 2 - (size - length) // 2
     taper = spectrum.taper_of(feature.framing.taper, length, CPU)
-    scale = feature.scale if isinstance(feature, LogMel) else "slaney"
-    bank = filters.mel_bank(size // 2 + 1, feature.bands, rate, scale, CPU)
+    if isinstance(feature, CallSpectrum):
+        floor, bank = (
+            RANGE,
+            torch.tensor(filters.triangle_bank(size // 2 + 1, band_edges(feature, rate))),
+        )
+    else:
+        scale = feature.scale if isinstance(feature, LogMel) else "slaney"
+        floor, bank = (
+            feature.floor,
+            filters.mel_bank(size // 2 + 1, feature.bands, rate, scale, CPU),
+        )
 
     def compute(samples: Tensor) -> Tensor:
         mirrored = pad(samples, (before, length - before), "reflect")
@@ -108,9 +122,9 @@ def _log_mels(feature: LogMel | FieldLogMel, rate: int) -> Callable[[Tensor], Te
         spectra = torch.view_as_real(torch.fft.rfft(pad(frames, (0, size - length))))
         power = spectra.square().sum(-1)
         if isinstance(feature, LogMel):
-            return ((power if feature.squared else power.sqrt()) @ bank + feature.floor).log()
+            return ((power if feature.squared else power.sqrt()) @ bank + floor).log()
         bands = power @ bank
-        return (bands + (bands.mean((1, 2), keepdim=True) * feature.floor + 1e-30)).log()
+        return (bands + (bands.mean((1, 2), keepdim=True) * floor + 1e-30)).log()
 
     return compute
 
@@ -178,18 +192,47 @@ def _exported(
     )
 
 
+def _calibrated(scores: Tensor, calibration: Calibration, is_audible: Tensor) -> Tensor:
+    behind = (scores.amax(0) - scores) ** calibration.power
+    return (-calibration.factor * behind * is_audible).softmax(0)
+
+
+def _detector_stages(predictor: Predictor, model: DetectorModel) -> list[Any]:
+    """Silence stays, so that each step keeps its time."""
+    front_end = _log_mels(model.features, predictor.source.rate)
+
+    def outputs(levels: Tensor) -> tuple[Tensor, Tensor]:
+        activity = model.activity_alike(levels)[0]
+        scores, is_audible = model.scores_of(activity.amax(0)[None])[0], activity.amax((0, 1)) > 0
+        return _calibrated(scores, predictor.calibration, is_audible), activity
+
+    length = round(model.windows(None).hop * predictor.source.rate) + 7
+    clip = torch.rand(length, generator=torch.Generator())
+    return [
+        _exported(lambda samples: front_end(samples[None]), {"samples": (clip, [0])}, ["levels"]),
+        _exported(
+            outputs,
+            {"levels": (front_end(clip[None]), [1])},
+            ["probabilities", "activity"],
+            model.module,
+        ),
+    ]
+
+
 def _stages(predictor: Predictor) -> list[Any]:
     source, model, calibration = (
         predictor.source,
         moved(predictor.model, CPU),
         predictor.calibration,
     )
+    if isinstance(model, DetectorModel):
+        return _detector_stages(predictor, model)
     tile = model.seconds if isinstance(model, TiledModel) else None
     model = model.model if tile else model
     if not isinstance(model, NetworkModel | MlpModel):
         raise UserError(
-            f"{predictor.title} cannot be exported. These can: system=cnn, system=mlp, and your "
-            "own subclasses of Network."
+            f"{predictor.title} cannot be exported. These can: system=cnn, system=detector, "
+            "system=mlp, and your own subclasses of Network."
         )
     if source.bandwidth < 1:
         raise UserError(
@@ -206,9 +249,7 @@ def _stages(predictor: Predictor) -> list[Any]:
         return _away_from_joins(front_end(clips), joins, model.features.reach)
 
     def probabilities(frames: Tensor, is_audible: Tensor) -> Tensor:
-        scores = model.score_alike(frames).mean(0)
-        behind = (scores.amax(0) - scores) ** calibration.power
-        return (-calibration.factor * behind * is_audible).softmax(0)
+        return _calibrated(model.score_alike(frames).mean(0), calibration, is_audible)
 
     # Long enough for several crops and tiles: a length of 1 would be taken to be fixed.
     length = math.ceil(3.3 * max(predictor.clip_seconds or 5, least) * source.rate) + 7
@@ -304,5 +345,8 @@ def write(predictor: Predictor, path: Path) -> None:
         "input": predictor.source.input,
         "channel": feature.channel if feature else "mono",
     }
+    if isinstance(predictor.model, DetectorModel) and predictor.thresholds:
+        metadata["step_seconds"] = repr(STEP * predictor.model.features.framing.hop)
+        metadata["thresholds"] = json.dumps(predictor.thresholds.least[: len(predictor.classes)])
     set_model_props(model, metadata)
     files.write(path, model.SerializeToString())

@@ -29,7 +29,6 @@ from ascgpu.survey.held_out import Labels
 from ascgpu.systems import Cnn, Detector, Ensemble, Fusion, Gmm, Hierarchy, Mlp, Svm
 from ascgpu.systems.base import Model, System, Task, Unfinished
 from ascgpu.systems.by_labels import ByLabels, chosen_for
-from ascgpu.systems.detector import DetectorModel
 from ascgpu.systems.network import Network
 from ascgpu.systems.open_set import BAND_PROFILE, Familiarity, Recognition
 
@@ -112,8 +111,6 @@ class Training:
         """`models` are the folds', if they were kept."""
         if len(split.folds) == 1:
             return models[0]
-        if detectors := [model for model in models if isinstance(model, DetectorModel)]:
-            return DetectorModel.mean_of(detectors)
         log.info("Training the final model")
         details = tuple(outcome.details for outcome in outcomes)
         return train_fold(self._system, task, split.final, details)

@@ -24,7 +24,10 @@ from ascgpu.pipeline.reading import Reading, buffers
 ROOT = Path(__file__).parents[1]
 SMALL_DEMO = "data.locations=3", "data.clips=2", "data.seconds=1", "data.folds=3"
 SMALL_GMM = "system=gmm", "system.components=2"
-SYSTEMS = sorted(path.stem for path in (ROOT / "conf/system").glob("*.yaml"))
+# Of clips. The detector takes spans, and auto is the ensemble here.
+SYSTEMS = sorted(
+    {path.stem for path in (ROOT / "conf/system").glob("*.yaml")} - {"auto", "detector"}
+)
 # Those that need no weights, and that any system can learn from.
 FEATURES = sorted(
     {path.stem for path in (ROOT / "conf/features").glob("*.yaml")} - {"pretrained", "waveform"}

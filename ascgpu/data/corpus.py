@@ -69,7 +69,7 @@ class Span:
 
     place: str  # the label file and line that state it
     fault: str | None = None  # why it cannot be used
-    is_unlabelled: bool = False  # it lies between the labels, and is background
+    is_background: bool = False  # it lies between the labels, or is labelled as such time is
     room: tuple[float, float] = (0.0, math.inf)  # the time around it that other labels leave free
     padding: tuple[float, float] | None = None  # seconds before and after it that make it one clip
     labelled: tuple[float, float] | None = None  # once it is cut to length: the time it stands for

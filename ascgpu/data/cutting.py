@@ -4,6 +4,7 @@ A long file or span gives several clips. A short span is widened with the sound 
 other labels leave room. So a clip's length says nothing of its class, unless labels are packed.
 """
 
+import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
@@ -143,7 +144,7 @@ def within_recordings(corpus: Corpus) -> Corpus:
     clips, failures = [], dict(corpus.failures)
     for clip in corpus.clips:
         span = clip.span
-        if span and not span.is_unlabelled and times_of(clip)[1] > clip.length + _OVERHANG:
+        if span and clip.length + _OVERHANG < times_of(clip)[1] < math.inf:
             failures[span.place] = (
                 f"lies outside its recording: it ends at {clip.end:g} s, and the audio at "
                 f"{clip.length:g} s"

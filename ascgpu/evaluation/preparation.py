@@ -54,7 +54,7 @@ def _failures(clips: Clips) -> dict[str, str]:
         if not clip.span:
             failures[clip.name] = str(cause)
         elif not isinstance(cause, Silent) or not (
-            clip.span.is_unlabelled or clip.span.place in sounding
+            clip.span.is_background or clip.span.place in sounding
         ):
             failures[clip.span.place] = str(cause)
     return failures
@@ -91,7 +91,9 @@ def _suited(corpus: Corpus, system: System) -> tuple[Corpus, System]:
     with stage("reading"):
         stereo = has_channels and all_stereo(training, source)
     facts = DataFacts(source.input, stereo, classes, len(training), source.rate, source.width)
-    system = system.suited_to(replace(facts, call_seconds=usual_seconds(calls) if calls else None))
+    if calls:
+        facts = replace(facts, call_seconds=usual_seconds(calls), bandwidth=source.bandwidth)
+    system = system.suited_to(facts)
     if isinstance(system, Detector):
         corpus = in_windows(corpus, system.window_seconds)
     require_computable(system.inputs, source.input)

@@ -88,10 +88,11 @@ def mel(spectra: Tensor, bands: int, rate: int, scale: str) -> Tensor:
 
 
 def triangle_bank(bins: int, edges: tuple[float, ...]) -> np.ndarray:
-    """[bins, bands] with unit peaks, from edges in cycles a sample. No band misses every bin."""
+    """[bins, bands] that each add up to 1, from edges in cycles a sample. None is empty."""
     places = np.array(edges) * 2 * (bins - 1)
     offsets, widths = np.arange(bins)[:, None] - places[1:-1], np.diff(places).clip(min=1)
-    return np.minimum(1 + offsets / widths[:-1], 1 - offsets / widths[1:]).clip(0).astype("f4")
+    bank = np.minimum(1 + offsets / widths[:-1], 1 - offsets / widths[1:]).clip(0)
+    return (bank / bank.sum(0)).astype(np.float32)
 
 
 @lru_cache(16)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from ascgpu.audio.cursor import Windows
 from ascgpu.core.errors import BadFile, UserError
@@ -20,7 +21,7 @@ from ascgpu.pipeline.clips import Clips
 from ascgpu.pipeline.reading import decoded_size, runs_of
 from ascgpu.prediction import IMPROBABLE, Predictor
 from ascgpu.runtime.modes import in_default_modes
-from ascgpu.survey.scans import Scan, activities, by_detector, by_windows, stitched
+from ascgpu.survey.scans import Scan, activities, at_own_rate, by_detector, by_windows, stitched
 from ascgpu.survey.timeline import arriving
 from ascgpu.survey.totals import Event
 from ascgpu.survey.track import FLAGS
@@ -90,15 +91,15 @@ class EventFinder:
 
     def streamed(self, chunks: Iterable[Any], rate: int) -> Iterator[Event]:
         """A detector's events, each as soon as a window has shown its end."""
-        detector = self.classifier.placed_for([])
-        if not isinstance(model := detector.model, DetectorModel):
-            raise UserError("Only a detector streams events. Use stream, which labels windows.")
-        bare = replace(detector, inputs=(model.features,))
-        windows = arriving(
-            bare, chunks, rate, self.windows, lambda _, b: b.in_order(activities(model, b)), True
-        )
+        detector, model = at_own_rate(self.classifier.placed_for([]), rate)
+        windows = model.windows(self.windows.window)
+
+        def score(_: Predictor, batch: Clips) -> Iterator[tuple[Clip, Tensor | BadFile]]:
+            return batch.in_order(activities(model, batch))
+
+        scored = arriving(detector, chunks, rate, windows, score, keep_silence=True)
         unfinished = np.empty(0, RUN)
-        for runs, reached in stitched(model, windows, self.windows):
+        for runs, reached in stitched(model, scored, windows):
             runs = joined(np.concatenate([unfinished, runs]))
             unfinished = runs[runs["end"] >= reached]
             yield from self.events(runs[runs["end"] < reached])

@@ -9,7 +9,9 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import max_pool1d
 
+from ascgpu.audio.arrays import open_origin
 from ascgpu.audio.cursor import Windows
+from ascgpu.audio.formats import Source
 from ascgpu.core.errors import BadFile
 from ascgpu.data.corpus import Clip
 from ascgpu.evaluation.runs import joined, runs_of
@@ -42,7 +44,7 @@ def activities(model: DetectorModel, batch: Clips) -> list[Tensor]:
     """Each usable window's probabilities [steps, classes], on the host."""
     if not len(batch):
         return []
-    activity = model.activity(batch)
+    activity = model.activity(batch, is_quick=True)
     return [*activity.with_values(activity.values.cpu())]
 
 
@@ -74,15 +76,42 @@ def stitched(
         yield runs(last[0], last[2], last[1])
 
 
+def at_own_rate(detector: Predictor, rate: int) -> tuple[Predictor, DetectorModel]:
+    """It computes only its network's input, and resamples only audio of a lower rate."""
+    model, source = detector.model, detector.source
+    assert isinstance(model, DetectorModel)
+    if rate >= source.rate:
+        model, source = model.at_rate(rate), Source(rate=rate)
+    return replace(detector, model=model, source=source, inputs=(model.features,)), model
+
+
+def _rate_of(recording: Clip) -> int:
+    try:
+        with open_origin(recording.origin, Source(), header_only=True) as opened:
+            return opened.format.rate
+    except BadFile:  # which is told when it is read
+        return 0
+
+
 def by_detector(
     detector: Predictor, recordings: Sequence[Clip], windows: Windows, on_batch: OnBatch
 ) -> Iterator[Scan | BadFile]:
-    model, failures = detector.model, []
-    assert isinstance(model, DetectorModel)
+    for rate, alike in groupby(recordings, _rate_of):
+        own, model = at_own_rate(detector, rate)
+        yield from _detected(own, model, [*alike], model.windows(windows.window), on_batch)
+
+
+def _detected(
+    detector: Predictor,
+    model: DetectorModel,
+    recordings: Sequence[Clip],
+    windows: Windows,
+    on_batch: OnBatch,
+) -> Iterator[Scan | BadFile]:
+    failures: list[BadFile] = []
 
     def scored() -> Iterator[tuple[Clip, Tensor | BadFile]]:
-        bare = replace(detector, inputs=(model.features,))
-        for _, batch in bare.batches(recordings, windows, keep_silence=True):
+        for _, batch in detector.batches(recordings, windows, keep_silence=True):
             on_batch(batch)
             yield from batch.in_order(activities(model, batch))
 

@@ -138,6 +138,7 @@ class DataFacts:
     rate: int = 44100  # of the audio, or of the frames
     width: int | None = None  # values a frame, unless audio
     call_seconds: float | None = None  # of the median span; told only to a detector
+    bandwidth: float = 1.0  # the share of the spectrum that all files have
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from torch.optim import Optimizer
 
 from ascgpu.core.settings import Count, Positive, Share, number, whole
-from ascgpu.systems.layers import Convolution, bands_to_channels, muon_and_adamw
+from ascgpu.systems.layers import Convolution, muon_and_adamw
 from ascgpu.systems.network import Network
 
 
@@ -68,8 +68,8 @@ class _SceneNetwork(nn.Module):
             pad(2 * (frames[..., 1:] - frames[..., :-1]), (1, 0)).clamp(-1, 1),
         ]
         x = self.local(torch.stack(views, 3).permute(0, 3, 1, 2))  # [crops, channels, time, zones]
-        x = self.along_time(bands_to_channels(x))
-        x = x.permute(0, 2, 3, 1).flatten(2).float()  # [crops, time, units]
+        x = x.permute(0, 2, 3, 1).flatten(2).unsqueeze(2).permute(0, 3, 1, 2)  # zones to channels
+        x = self.along_time(x).permute(0, 2, 3, 1).flatten(2).float()  # [crops, time, units]
         mean = x.mean(1)
         deviation = ((x - mean[:, None]).square().mean(1) + 1e-3).sqrt()
         return self.head(torch.cat([mean, deviation], 1))

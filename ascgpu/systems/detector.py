@@ -1,7 +1,8 @@
 """A network with a probability for each class at each step of time. Classes may overlap."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -18,20 +19,20 @@ from ascgpu.features.call_spectrum import CallSpectrum
 from ascgpu.pipeline.clips import Clips
 from ascgpu.systems.base import DataFacts, Minibatch, Model, System, Task
 from ascgpu.systems.call_crops import call_crops, heard, is_flat, noise_floors
-from ascgpu.systems.layers import Convolution, bands_to_channels, muon_and_adamw
-from ascgpu.systems.network import Network, NetworkModel
+from ascgpu.systems.layers import Convolution, for_scoring, muon_and_adamw
+from ascgpu.systems.network import Network, NetworkModel, has_bfloat16
 
 STEP = 2  # frames for each output
 _WINDOW, _MARGIN = 2048, 96  # frames. Outputs this near a window's edge lack their context
 _CROP = 192  # frames
 _POOLED, _CONTEXT = 4, 8  # steps that are averaged, and how many of those count on either side
 _CROP_LOSS = 0.1  # the weight of whether a class is in a crop at all
-_SCORED_FRAMES = 1 << 12  # in one pass on a CPU, so that they stay in its cache
+_GPU_FRAMES = 1 << 17  # in one pass. A CPU takes one clip, which stays in its cache
 
 
 @dataclass(frozen=True, kw_only=True)
 class Detector(Network):
-    """For labelled spans. The model is the mean of the folds' networks."""
+    """For labelled spans, of one class or more."""
 
     features: Annotated[CallSpectrum, INSTANCE, described("call_spectrum")] = field(
         default_factory=CallSpectrum
@@ -53,7 +54,9 @@ class Detector(Network):
                 "system=detector needs labelled spans (data=spans, or a table with the columns "
                 "start and end), and cannot be a part of another system."
             )
-        return replace(self, features=self.features.suited_to(data.call_seconds, data.rate))
+        return replace(
+            self, features=self.features.suited_to(data.call_seconds, data.rate, data.bandwidth)
+        )
 
     @property
     def window_seconds(self) -> float:
@@ -90,52 +93,62 @@ class Detector(Network):
     def fit(self, task: Task) -> "DetectorModel":
         network = super().fit(task)
         assert isinstance(network, NetworkModel)
-        return DetectorModel((network,), task.background, details=network.details)
+        return DetectorModel(network, task.background, details=network.details)
 
 
 class _CallNetwork(nn.Module):
     def __init__(self, bands: int, classes: int, channels: int, units: int) -> None:
         super().__init__()
         narrow = max(1, channels // 2)
-        self.local = nn.Sequential(  # strides are of time and bands
-            Convolution(2, narrow, (5, 5), (STEP, 2)),
-            Convolution(narrow, channels, (3, 3), (1, 2)),
-            Convolution(channels, channels, (3, 3), (1, 2)),
+        # Time is the last axis, along which a CPU's kernels work: training takes a third less.
+        self.local = nn.Sequential(
+            Convolution(2, narrow, (5, 5), (2, STEP)),
+            Convolution(narrow, channels, (3, 3), (2, 1)),
+            Convolution(channels, channels, (3, 3), (2, 1)),
+            Convolution(channels, units, (-(-bands // 8), 1), is_padded=False),
         )
-        self.joining = Convolution(channels * -(-bands // 8), units)
         self.along_time = nn.ModuleList(
-            Convolution(units, units, (3, 1), gap=g) for g in (2, 6, 18)
+            Convolution(units, units, (1, 3), dilation=(1, gap)) for gap in (2, 6, 18)
         )
         self.head, self.context = nn.Linear(units, classes), nn.Linear(units, classes, False)
         nn.init.constant_(self.head.bias, -3)  # calls are rare
 
     def forward(self, frames: Tensor) -> Tensor:
-        x = self.joining(bands_to_channels(self.local(frames.permute(0, 3, 1, 2))))
+        x = self.local(frames.transpose(1, 2).contiguous().permute(0, 3, 1, 2))
         for layer in self.along_time:
             x = x + layer(x)
         # A syllable says little alone: what else is heard nearby speaks for or against its class.
-        nearby = functional.avg_pool2d(x, (_POOLED, 1), ceil_mode=True)
-        nearby = functional.max_pool2d(nearby, (2 * _CONTEXT + 1, 1), 1, (_CONTEXT, 0))
-        own, nearby = (part.permute(0, 2, 3, 1).flatten(2) for part in (x, nearby))
+        nearby = functional.avg_pool2d(x, (1, _POOLED), ceil_mode=True)
+        nearby = functional.max_pool2d(nearby, (1, 2 * _CONTEXT + 1), 1, (0, _CONTEXT))
+        own, nearby = (part.permute(0, 2, 3, 1).flatten(1, 2) for part in (x, nearby))
         places = torch.arange(own.shape[1], device=own.device) // _POOLED
-        return self.head(own) + self.context(nearby).index_select(1, places)
+        with torch.autocast(x.device.type, enabled=False):  # or many scores would be equal
+            return self.head(own.float()) + self.context(nearby.float()).index_select(1, places)
 
 
 @dataclass(frozen=True)
 class DetectorModel(Model):
-    networks: tuple[NetworkModel, ...]
+    network: NetworkModel
     background: int | None  # its place among the classes
-
-    @staticmethod
-    def mean_of(models: Sequence["DetectorModel"]) -> "DetectorModel":
-        networks = tuple(network for model in models for network in model.networks)
-        return replace(models[0], networks=networks)
 
     @property
     def features(self) -> CallSpectrum:
-        features = self.networks[0].features
-        assert isinstance(features, CallSpectrum)
-        return features
+        assert isinstance(self.network.features, CallSpectrum)
+        return self.network.features
+
+    def at_rate(self, rate: int) -> "DetectorModel":
+        """For audio of a higher rate than its own, which then need not be resampled."""
+        if (features := self.features.at_rate(rate)) == self.features:
+            return self
+        system = replace(self.network.system, features=features)
+        return replace(self, network=replace(self.network, system=system))
+
+    @cached_property
+    def module(self) -> nn.Module:
+        return for_scoring(self.network.module)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: part for name, part in vars(self).items() if name != "module"}
 
     def windows(self, seconds: float | None) -> Windows:
         """Of whole steps, which overlap by a margin on either side."""
@@ -147,21 +160,23 @@ class DetectorModel(Model):
         """Frames [clips, frames, bands] give probabilities [clips, steps, classes]."""
         floors = noise_floors(levels)
         frames = heard(levels - floors[:, None], floors)
-        mean = torch.stack([n.module(frames).float().sigmoid() for n in self.networks]).mean(0)
-        return mean * ~is_flat(levels[:, ::STEP])
+        return self.module(frames).float().sigmoid() * ~is_flat(levels[:, ::STEP])
 
     @torch.no_grad()
-    def activity(self, clips: Clips) -> Frames:
-        """Each clip's probabilities [steps, classes]. It shares a pass only with its equals."""
-        frames, device, parts = clips[self.features], self.networks[0].device, []
-        most = _SCORED_FRAMES * (1 if device.type == "cpu" else 32)
-        for length in np.unique(frames.lengths).tolist():
-            alike, count = np.flatnonzero(frames.lengths == length), max(1, most // length)
-            for members in np.split(alike, range(count, len(alike), count)):
-                found = self.activity_alike(frames.select(members).dense(length).to(device))
-                parts.append(
-                    (members, Frames.packed(found.flatten(0, 1), [found.shape[1]] * len(found)))
-                )
+    def activity(self, clips: Clips, is_quick: bool = False) -> Frames:
+        """Each clip's probabilities [steps, classes]. Quick ones are good to about 0.01."""
+        frames, device, parts = clips[self.features], self.network.device, []
+        on_cpu = device.type == "cpu"
+        in_bfloat16 = is_quick and on_cpu and self.network.system.mixed_precision
+        with torch.autocast("cpu", torch.bfloat16, in_bfloat16 and has_bfloat16(device)):
+            for length in np.unique(frames.lengths).tolist():
+                alike = np.flatnonzero(frames.lengths == length)
+                count = 1 if on_cpu else max(1, _GPU_FRAMES // length)
+                for members in np.split(alike, range(count, len(alike), count)):
+                    levels = frames.select(members).contiguous().values.to(device)
+                    found = self.activity_alike(levels.view(len(members), length, -1))
+                    steps = [found.shape[1]] * len(members)
+                    parts.append((members, Frames.packed(found.flatten(0, 1), steps)))
         return Frames.merged(parts)
 
     def scores_of(self, highest: Tensor) -> Tensor:

@@ -1,23 +1,32 @@
 """What the built-in networks share: a convolution, and the optimisers that suit it."""
 
+from copy import deepcopy
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d
+from torch.nn.utils import fuse_conv_bn_weights
 from torch.optim import Optimizer
 
-Pair = tuple[int, int]  # along time, and along bands
+Pair = tuple[int, int]
 
 
 class Convolution(nn.Module):
     """With batch norm and ReLU. Muon takes only matrices, so the kernels are kept as one."""
 
     def __init__(
-        self, inputs: int, outputs: int, size: Pair = (1, 1), stride: Pair = (1, 1), gap: int = 1
+        self,
+        inputs: int,
+        outputs: int,
+        size: Pair = (1, 1),
+        stride: Pair = (1, 1),
+        dilation: Pair = (1, 1),
+        is_padded: bool = True,
     ) -> None:
-        """`gap` is the dilation along time."""
         super().__init__()
-        self.shape, self.stride, self.dilation = (outputs, *size, inputs), stride, (gap, 1)
-        self.padding = (size[0] - 1) // 2 * gap, (size[1] - 1) // 2
+        self.shape, self.stride, self.dilation = (outputs, *size, inputs), stride, dilation
+        reach = (size[0] - 1) // 2 * dilation[0], (size[1] - 1) // 2 * dilation[1]
+        self.padding = reach if is_padded else (0, 0)
         bound = (size[0] * size[1] * inputs) ** -0.5
         self.weight = nn.Parameter(torch.empty(self.shape).flatten(1).uniform_(-bound, bound))
         self.norm = nn.BatchNorm2d(outputs)
@@ -26,10 +35,27 @@ class Convolution(nn.Module):
         kernels = self.weight.view(self.shape).permute(0, 3, 1, 2)  # channels last, like x
         return self.norm(conv2d(x, kernels, None, self.stride, self.padding, self.dilation)).relu_()
 
+    def folded(self) -> nn.Module:
+        """For scoring: with the norm's statistics in the kernels, which spares a pass."""
+        kernels, norm = self.weight.view(self.shape).permute(0, 3, 1, 2), self.norm
+        assert norm.running_mean is not None and norm.running_var is not None
+        outputs, height, width, inputs = self.shape
+        steps = self.stride, self.padding, self.dilation
+        layer = nn.Conv2d(inputs, outputs, (height, width), *steps, device="meta")
+        layer.weight, layer.bias = fuse_conv_bn_weights(
+            kernels, None, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+        )
+        return nn.Sequential(layer, nn.ReLU(inplace=True))
 
-def bands_to_channels(x: Tensor) -> Tensor:
-    """[crops, channels, time, bands] gives [crops, bands · channels, time, 1], without a copy."""
-    return x.permute(0, 2, 3, 1).flatten(2).unsqueeze(2).permute(0, 3, 1, 2)
+
+def for_scoring(module: nn.Module) -> nn.Module:
+    """A copy in which each `Convolution` is folded."""
+    copy = deepcopy(module)
+    for parent in [*copy.modules()]:
+        for name, child in parent.named_children():
+            if isinstance(child, Convolution):
+                setattr(parent, name, child.folded())
+    return copy
 
 
 def muon_and_adamw(

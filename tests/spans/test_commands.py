@@ -34,7 +34,9 @@ def test_events_read_back_as_training_labels(field_run, week, tmp_path, format):
     save(root / "20240501_235954.flac", field([]), RATE)  # beside a WAV of the same name
     command("predict", model, root, "--events", "--format", format, "--output", out).ok()
     corpus = (
-        ascgpu.read(out / "events.csv") if format == "csv" else ascgpu.read(root, label_folder=out)
+        ascgpu.read(out / "events.csv", labelled="some")
+        if format == "csv"
+        else ascgpu.read(root, label_folder=out, labelled="some")
     )
     expected = [
         (file.path.name, event.start, event.end, event.label)

@@ -18,6 +18,7 @@ def spans(tmp_path):
 
     def read(name, text, **settings):
         (tmp_path / name).write_bytes(text.encode())
+        settings = {"labelled": "some"} | settings
         corpus = ascgpu.read(tmp_path / name if name.endswith(".csv") else tmp_path, **settings)
         read.corpus = corpus
         return [(clip.name, clip.start, clip.end, clip.label) for clip in corpus.clips]
@@ -77,17 +78,21 @@ def test_faults_are_named_by_line_and_can_be_skipped(spans):
     text = audacity([(1, 3, "owl"), (2, 4, "frog"), (6, 5, "owl"), (7, 8, ""), (9, 10, "owl")])
     with pytest.raises(ascgpu.UserError) as raised:
         spans("a.txt", text)
-    for words in "line 2 (frog) overlaps a.txt, line 1", "line 3 ends at", "line 4 has no label":
+    for words in "line 3 ends at", "line 4 has no label":
         assert f"a.txt, {words}" in str(raised.value)
-    assert spans("a.txt", text, on_error="skip") == [("a.wav", 9, 10, "owl")]
-    assert len(spans.corpus.failures) == 4
+    assert spans("a.txt", text, on_error="skip") == [
+        ("a.wav", 1, 3, "owl"),
+        ("a.wav", 2, 4, "frog"),
+        ("a.wav", 9, 10, "owl"),
+    ]
+    assert len(spans.corpus.failures) == 2
 
 
 def test_background_is_what_no_span_covers(spans, tmp_path):
     (tmp_path / "b.txt").write_text("")
     text = audacity([(1, 2, "owl"), (1.5, 3, "owl"), (4, 5, "unknown")])
     endless = float("inf")
-    assert spans("a.txt", text, background="quiet") == [
+    assert spans("a.txt", text, labelled="all", background="quiet") == [
         ("a.wav", 0, 1, "quiet"),
         ("a.wav", 1, 3, "owl"),
         ("a.wav", 3, 4, "quiet"),
@@ -145,7 +150,6 @@ def test_label_files_as_people_have_them(spans, name, text, expected):
     ("name", "text", "words"),
     [
         ("a.txt", "2\t3\t0.8\towl\n", "line 1 has a number before its text"),
-        ("a.txt", "2\t2.04\towl\n2.02\t2.06\tfrog\n", "overlaps"),
         (TABLE, raven("Bird", (2, 3, "owl")), "Bird may hold them"),
         (TABLE, raven("Begin File,Species", (12, 13, "b.wav", "owl")), "no column File Offset"),
         (TABLE, raven(IN_FILES, (22, 23, "c.wav", 2, "owl")), "line 2 is about c.wav"),
@@ -153,11 +157,6 @@ def test_label_files_as_people_have_them(spans, name, text, expected):
             TABLE,
             raven(IN_FILES, (8, 9, "a.wav", 6.5, "frog"), (2, 3, "a.wav", 2, "owl")),
             "line 2 has a Begin Time and a File Offset that disagree",
-        ),
-        (
-            TABLE,
-            raven("Species", (2, 3, "owl")) + "2\tS\t2\t2\t3\tfrog\n",
-            "channel 2 .frog. overlaps .* channel 1",
         ),
     ],
 )

@@ -133,7 +133,7 @@ def test_a_report_is_renewed_but_for_what_a_person_changed(field_run, tmp_path):
     command(*line).ok()
     days = [(row["day"][-2:], row["recorded"]) for row in read_csv(out / "by_day.csv")]
     assert days == [("02", "2.0"), ("03", "0.0"), ("04", "2.0")]
-    for words in "Nothing was recorded on 2024-05-03.", str(field_run), "clips was 100.0%":
+    for words in "Nothing was recorded on 2024-05-03.", str(field_run), "Precision and recall come":
         assert words in Page(out / "survey.html").text
 
     (out / "events.csv").write_text("mine")

@@ -57,7 +57,7 @@ def _gaps(spans: list[Clip], label: str) -> Iterator[Clip]:
     reached = 0.0
     for start, end in [*map(times_of, spans), (math.inf, math.inf)]:
         if start > reached:
-            gap = Span(f"{spans[0].name} from {reached:g} s", is_unlabelled=True)
+            gap = Span(f"{spans[0].name} from {reached:g} s", is_background=True)
             yield replace(spans[0], label=label, start=reached, end=start, span=gap)
         reached = max(reached, end)
 
@@ -74,6 +74,9 @@ def _of_file(written: list[Clip], settings: DataSettings) -> tuple[list[Clip], d
     usable = _merged(
         [s for s in written if not span_in(s).fault and s.label.casefold() not in ignored]
     )
+    usable = [
+        replace(s, span=replace(span_in(s), is_background=s.label == background)) for s in usable
+    ]
     # Where a line's times cannot be read, any stretch of the file may hold its sound.
     is_unreadable = any(span_in(s).fault and s.end == 0 for s in written)
     is_cut = any(span_in(s).padding for s in written)  # by a run, which listed its background too
@@ -104,11 +107,10 @@ def settled(corpus: Corpus, settings: DataSettings) -> Corpus:
     corpus = _with_one_class_named(corpus, settings)
     written = [clip for clip in corpus.clips if clip.span]
     if not written and not corpus.failures:
-        is_asked = settings.background or settings.labelled != "all"
-        if is_asked and not any(clip.held_out for clip in corpus.clips):
+        if settings.background and not any(clip.held_out for clip in corpus.clips):
             raise UserError(
-                "data.background and data.labelled need labelled spans: data=spans, or a table "
-                "with the columns start and end."
+                "data.background needs labelled spans: data=spans, or a table with the columns "
+                "start and end."
             )
         return corpus
     clips, failures, notes = [], dict(corpus.failures), list(corpus.notes)

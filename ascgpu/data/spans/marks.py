@@ -62,14 +62,14 @@ def _windows(spans: list[Clip], marks: list[Mark], seconds: float, quiet: str) -
         for place in held:
             if (label := marks[place].label) != quiet:
                 times[label] = times.get(label, 0.0) + shared[place]
-        own = tuple(marks[place] for place in held)
+        own, label = tuple(marks[place] for place in held), max(times, key=times.__getitem__)
         yield replace(
             spans[(span_ends > start).argmax()],  # for its group, fold and tags
             name=span_name(file.name, start, end),
-            label=max(times, key=times.__getitem__),
+            label=label,
             start=start,
             end=end,
-            span=Span(f"{file.name} from {start:g} s", is_unlabelled=True, marks=own),
+            span=Span(f"{file.name} from {start:g} s", is_background=label == quiet, marks=own),
         )
 
 

@@ -159,6 +159,7 @@ class Evidence:
             return_inverse=True,
         )
         files = [clips[first] for first in firsts]
+        self._is_background = np.array([bool(f.span and f.span.is_background) for f in files])
         self._sounds = spectral_slopes(fingerprints)
         self._labels = np.unique([file.label for file in files], return_inverse=True)[1]
         levels = zip(*{file.path.parts[:-1] for file in files}, strict=False)
@@ -198,7 +199,8 @@ class Evidence:
         recordings = components(len(files), pairs_of(units), pairs_by_key(keys))
         titles = {number: key for number, key in zip(recordings.tolist(), keys, strict=True) if key}
         names = [titles.get(number) for number in recordings.tolist()]
-        unnamed = np.flatnonzero([name is None for name in names])
+        # Background that sounds alike is the other animals of a habitat, which a survey has met.
+        unnamed = np.flatnonzero([name is None for name in names] & ~self._is_background[files])
         links = _links_by_sound(
             unnamed, sounds, recordings, self._labels[files], self._ranks[files], neighbours, folds
         )
