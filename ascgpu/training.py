@@ -113,7 +113,7 @@ class Training:
             return models[0]
         log.info("Training the final model")
         details = tuple(outcome.details for outcome in outcomes)
-        return train_fold(self._system, task, split.final, details)
+        return train_fold(self._system, replace(task, teachers=(*models,)), split.final, details)
 
     def run(self, final: bool, to_disk: bool = False) -> tuple[Results, Classifier | None]:
         """Cross-validate, and with `final` train on all the data, or keep a lone fold's model.

@@ -9,7 +9,8 @@ import numpy as np
 
 from ascgpu.evaluation.detection import Trial
 
-USUAL = 0.5  # without held-out labels of the class
+USUAL = 0.5
+_TOLERANCE = 1.2  # the factor by which a held-out total may be off before its threshold moves
 _LOWEST, _HIGHEST = 0.2, 0.95
 _RIDGE = 1.0  # toward the scores as they are, and toward what all classes share
 
@@ -24,13 +25,14 @@ def _sigmoid(logits: np.ndarray) -> np.ndarray:
 
 
 def _balanced(scores: np.ndarray, seconds: np.ndarray, labelled: float) -> float:
-    """The least score at which as much time is found as was labelled, so that totals are right."""
-    if not labelled:
-        return USUAL
+    """The least score nearest to the usual one at which about as much is found as was labelled."""
     order = np.argsort(-scores)
-    kept = np.abs(np.append(0, seconds[order].cumsum()) - labelled).argmin()
-    between = np.concatenate([[1], scores[order], [0]])[kept : kept + 2].mean()
-    return float(between.clip(_LOWEST, _HIGHEST))
+    found, ranked = np.append(0, seconds[order].cumsum()), np.concatenate([[1], scores[order], [0]])
+    low, high = (
+        ranked[np.abs(found - share * labelled).argmin() :][:2].mean()
+        for share in (_TOLERANCE, 1 / _TOLERANCE)
+    )
+    return float(np.clip(USUAL, low, high).clip(_LOWEST, _HIGHEST)) if labelled else USUAL
 
 
 def _platt(runs: np.ndarray, is_right: np.ndarray, classes: int) -> tuple[float, np.ndarray]:

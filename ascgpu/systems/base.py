@@ -75,6 +75,7 @@ class Task:
     shares: np.ndarray | None = None  # [N] of tiles: the share of its clip that each is
     unfinished: Unfinished | None = None  # for checkpoints
     background: int | None = None  # with spans: the class of all that has no label
+    teachers: tuple[Model, ...] = ()  # for the final model: the folds' own, if they were kept
 
     def select(self, indices: np.ndarray) -> Self:
         return replace(

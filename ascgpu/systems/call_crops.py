@@ -17,8 +17,9 @@ from ascgpu.systems.base import Minibatch, Task
 _PERCENTILE, _FLOOR_STRIDE = 0.3, 8  # the noise floor, among every eighth frame
 _LOUDEST_BANDS, _ROWS_AT_ONCE = 4, 1 << 16
 _ON_CALLS = 1 / 3  # of the crops
-_BAND_SHIFT, _STRETCH, _CONTRAST = 2, 0.2, 0.3  # the most by which a crop is altered
-_OVERLAID, _OTHER_FLOOR = 0.5, 0.5  # of the crops
+_BAND_SHIFT, _STRETCH, _CONTRAST = 3, 0.3, 0.5  # the most by which a crop is altered
+_HIDDEN = 0.18  # of the bands, at most
+_OVERLAID, _OTHER_FLOOR = 0.5, 0.25  # of the crops
 
 
 def is_flat(levels: Tensor) -> Tensor:
@@ -69,6 +70,8 @@ def _targets(task: Task, lengths: np.ndarray, hop: float) -> tuple[np.ndarray, n
     for (_, label, low, high), share in zip(spans, shares.tolist(), strict=True):
         marked[low:high, label] = True
         weights[low:high] += share / (high - low)
+    if task.background is not None:  # a call within a stretch of background is a call
+        marked[:, task.background] &= marked.sum(1) == 1
     return marked, weights
 
 
@@ -126,6 +129,8 @@ def call_crops(task: Task, frames: Frames, hop: float, size: int, crop: int) -> 
         is_overlaid = (chance(_OVERLAID, size, 1) & mask[size:])[..., None]
         above = torch.where(is_overlaid, above[:size].maximum(above[size:]), above[:size])
         targets = targets[:size] | (targets[size:] & is_overlaid)
+        lowest, widths = torch.rand(2, size, 1, 1, device=home) * frames.width
+        above *= (bands < lowest) | (bands >= lowest + _HIDDEN * widths)
         # With another recording's floor, the site alone cannot tell the class.
         sites = torch.where(chance(_OTHER_FLOOR, size), owners[size:].roll(1), owners[:size])
         parts = heard(above, floors[sites]), mask[:size], targets.float()

@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from ascgpu.audio.cursor import Windows
 from ascgpu.core.errors import UserError
 from ascgpu.core.frames import Frames, upload
-from ascgpu.core.settings import INSTANCE, Count, Positive, described, whole
+from ascgpu.core.settings import INSTANCE, Count, Positive, described, number, whole
 from ascgpu.features.call_spectrum import CallSpectrum
 from ascgpu.pipeline.clips import Clips
 from ascgpu.systems.base import DataFacts, Minibatch, Model, System, Task
@@ -24,8 +24,10 @@ from ascgpu.systems.network import Network, NetworkModel, has_bfloat16
 
 STEP = 2  # frames for each output
 _WINDOW, _MARGIN = 2048, 96  # frames. Outputs this near a window's edge lack their context
+_STEPS, _GROWTH, _MOST_STEPS, _FINAL = 500, 0.5, 3000, 1.8
 _CROP = 192  # frames
 _POOLED, _CONTEXT = 4, 8  # steps that are averaged, and how many of those count on either side
+_TAUGHT = 0.7  # the share of the final network's targets that the folds' networks give
 _CROP_LOSS = 0.1  # the weight of whether a class is in a crop at all
 _GPU_FRAMES = 1 << 17  # in one pass. A CPU takes one clip, which stays in its cache
 
@@ -43,6 +45,7 @@ class Detector(Network):
     crop_seconds: Positive | None = None  # type: ignore[assignment]  # None: 192 frames
     learning_rate: Positive = 6e-3  # of AdamW
     muon_rate: Positive = 0.02
+    weight_decay: Annotated[float, number(0)] = 0.1
     mixup: Annotated[float, described("0: a detector lays crops over each other instead")] = 0.0
 
     detects_events: ClassVar[bool] = True
@@ -72,7 +75,16 @@ class Detector(Network):
 
     def minibatches(self, task: Task) -> Iterator[Minibatch]:
         frames, hop = task.clips[self.features], self.features.framing.hop
-        return call_crops(task, frames, hop, self.batch, self.crop(task))
+        teachers = [model for model in task.teachers if isinstance(model, DetectorModel)]
+        for batch in call_crops(task, frames, hop, self.batch, self.crop(task)):
+            if teachers:
+                with torch.no_grad(), teachers[0].quickly():
+                    mean = torch.stack([t.module(batch.frames).sigmoid() for t in teachers]).mean(0)
+                shares = _TAUGHT * batch.mask[..., None]
+                batch = batch._replace(
+                    targets=batch.targets.lerp(mean.repeat_interleave(STEP, 1), shares)
+                )
+            yield batch
 
     def loss(self, outputs: Tensor, batch: Minibatch) -> Tensor:
         logits = outputs.float()
@@ -87,8 +99,9 @@ class Detector(Network):
         return muon_and_adamw(module, self.muon_rate, self.learning_rate, self.weight_decay)
 
     def usual_length(self, task: Task, epoch: float) -> int:
-        """More classes take more steps, and a few calls take fewer."""
-        return 700
+        """More classes take more steps, and so does learning from the folds' networks."""
+        steps = _STEPS * max(1, len(task.classes) - 1) ** _GROWTH
+        return round(min(steps, _MOST_STEPS) * (_FINAL if task.teachers else 1))
 
     def fit(self, task: Task) -> "DetectorModel":
         network = super().fit(task)
@@ -156,6 +169,12 @@ class DetectorModel(Model):
         frames = max(4 * _MARGIN, STEP * round(seconds / hop / STEP)) if seconds else _WINDOW
         return Windows(frames * hop, (frames - 2 * _MARGIN) * hop)
 
+    def quickly(self, is_wanted: bool = True) -> torch.autocast:
+        """Within this, a CPU that has bfloat16 uses it. Probabilities are good to about 0.01."""
+        device = self.network.device
+        can = device.type == "cpu" and self.network.system.mixed_precision and has_bfloat16(device)
+        return torch.autocast("cpu", torch.bfloat16, is_wanted and can)
+
     def activity_alike(self, levels: Tensor) -> Tensor:
         """Frames [clips, frames, bands] give probabilities [clips, steps, classes]."""
         floors = noise_floors(levels)
@@ -164,14 +183,12 @@ class DetectorModel(Model):
 
     @torch.no_grad()
     def activity(self, clips: Clips, is_quick: bool = False) -> Frames:
-        """Each clip's probabilities [steps, classes]. Quick ones are good to about 0.01."""
+        """Each clip's probabilities [steps, classes]."""
         frames, device, parts = clips[self.features], self.network.device, []
-        on_cpu = device.type == "cpu"
-        in_bfloat16 = is_quick and on_cpu and self.network.system.mixed_precision
-        with torch.autocast("cpu", torch.bfloat16, in_bfloat16 and has_bfloat16(device)):
+        with self.quickly(is_quick):
             for length in np.unique(frames.lengths).tolist():
                 alike = np.flatnonzero(frames.lengths == length)
-                count = 1 if on_cpu else max(1, _GPU_FRAMES // length)
+                count = 1 if device.type == "cpu" else max(1, _GPU_FRAMES // length)
                 for members in np.split(alike, range(count, len(alike), count)):
                     levels = frames.select(members).contiguous().values.to(device)
                     found = self.activity_alike(levels.view(len(members), length, -1))
