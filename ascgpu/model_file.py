@@ -14,7 +14,11 @@ from ascgpu.core.plain import Packer, Unpacker, build, checksum, describe
 from ascgpu.report.record import MODEL
 from ascgpu.runtime.modes import in_default_modes
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+
+
+def _before_version_4(tree: dict[str, Any]) -> dict[str, Any]:
+    return tree | {"kind": "former_pretrained"} if tree.get("kind") == "pretrained" else tree
 
 
 @in_default_modes
@@ -49,4 +53,5 @@ def read(path: Path, device: torch.device) -> Any:
     # Version 1's checksum covers the tensors' bytes alone.
     if metadata.get("checksum") != checksum(description, tensors, with_layout=version > 1):
         raise damaged
-    return build(json.loads(description), Unpacker(tensors, device))
+    tree = json.loads(description, object_hook=_before_version_4 if version < 4 else None)
+    return build(tree, Unpacker(tensors, device))

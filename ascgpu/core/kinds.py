@@ -58,6 +58,8 @@ BUILT_IN = SETTINGS | {
     "duration": "features.tiles.Duration",
     "copies": "features.augmentation.Copies",
     "tiles": "features.tiles.Tiles",
+    "former_pretrained": "features.pretrained.FormerPretrained",
+    "direction": "features.pretrained.Direction",
     "fingerprint": "features.fingerprint.Fingerprint",
     "kernel_ridge": "solvers.ridge.KernelRidge",
     "mixtures": "solvers.gmm.Mixtures",

@@ -14,7 +14,10 @@ from ascgpu.core.errors import UserError
 from ascgpu.runtime.console import log
 from ascgpu.runtime.store import digest, file_digest
 
-CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"
+CLAP = "laion/clap-htsat-fused"
+CONFIG, TOKENIZER = "config.json", "tokenizer.json"
+# The second is where transformers 5 saves a whole processor, such as CLAP's or Whisper's.
+_PROCESSORS = "preprocessor_config.json", "processor_config.json"
 ARCHITECTURES = "audio-spectrogram-transformer", "clap", "clap_audio_model", "wav2vec2", "whisper"
 ELSEWHERE = "ASCGPU_WEIGHTS"  # a variable that lists further folders in which weights may lie
 _WEIGHTS = "model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin"  # the best first
@@ -31,14 +34,20 @@ class Checkpoint:
     name: str  # on the hub, or the absolute path of a folder
     revision: str | None  # the hub's commit
     folder: Path
+    processor: str  # the name of its file
     weights: tuple[Path, ...]
-    hash: str  # of every file that is read
+    hash: str  # of every file that is read for audio
 
     def settings(self, file: str) -> dict[str, Any]:
         try:
             return dict(json.loads((self.folder / file).read_bytes()))
         except (ValueError, TypeError) as error:
             raise UserError(f"{self.folder / file} is damaged. Fetch it again.") from error
+
+    @property
+    def processor_settings(self) -> dict[str, Any]:
+        settings = self.settings(self.processor)
+        return settings.get("feature_extractor", settings)
 
     @property
     def architecture(self) -> str:
@@ -65,11 +74,13 @@ def _digest(path: Path) -> str:
 def _in_folder(folder: Path, name: str, revision: str | None = None) -> Checkpoint | None:
     """None if a file is missing."""
     weights = next(filter(None, (sorted(folder.glob(pattern)) for pattern in _WEIGHTS)), [])
-    files = [folder / CONFIG, folder / PROCESSOR, *weights]
+    processor = min(_PROCESSORS, key=lambda file: not (folder / file).is_file())
+    files = [folder / CONFIG, folder / processor, *weights]
     shards = re.search(r"-of-(\d+)", weights[0].name) if weights else None
     if len(weights) != (int(shards[1]) if shards else 1) or not all(map(Path.is_file, files)):
         return None
-    return Checkpoint(name, revision, folder, tuple(weights), digest([*map(_digest, files)]))
+    hash = digest([*map(_digest, files)])
+    return Checkpoint(name, revision, folder, processor, tuple(weights), hash)
 
 
 def _in_hub_cache(name: str, revision: str | None) -> Checkpoint | None:
@@ -97,7 +108,7 @@ def _supported(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def _incomplete(model: str) -> UserError:
-    return UserError(f"{model} must hold {CONFIG}, {PROCESSOR} and {_WEIGHTS[0]}.")
+    return UserError(f"{model} must hold {CONFIG}, {_PROCESSORS[0]} and {_WEIGHTS[0]}.")
 
 
 def named(model: str, revision: str | None) -> Checkpoint:
@@ -147,8 +158,9 @@ def download(name: str, revision: str | None) -> None:
 
     log.info(f"Downloading {name} from huggingface.co")
     for weights in _WEIGHTS:
+        files = [CONFIG, *_PROCESSORS, TOKENIZER, weights]
         try:
-            snapshot_download(name, revision=revision, allow_patterns=[CONFIG, PROCESSOR, weights])
+            snapshot_download(name, revision=revision, allow_patterns=files)
         except Exception as error:  # the hub's errors and its HTTP client's share no other base
             cause = str(error).strip().partition("\n")[0]
             raise UserError(

@@ -1,7 +1,8 @@
-"""The last hidden states of a pretrained network: AST, CLAP, Whisper or wav2vec 2.0."""
+"""What a pretrained network makes of a sound: AST, CLAP, Whisper or wav2vec 2.0."""
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
@@ -9,16 +10,27 @@ import numpy as np
 import soxr
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from ascgpu.core.errors import UserError
 from ascgpu.core.frames import Frames, upload
 from ascgpu.core.settings import Text
 from ascgpu.features import checkpoints
 from ascgpu.features.base import Feature
-from ascgpu.features.encoders import Encoder, load
+from ascgpu.features.clap import Clap, ClapTower, FormerClap
+from ascgpu.features.encoders import Ast, Encoder, TrimmedWhisper, Wav2Vec2, Whisper
+from ascgpu.features.loading import load
+from ascgpu.features.views import Summary
 
 _CPU_BATCH, _GPU_BATCH = 20, 320  # seconds of padded audio, which bound the network's memory
 _SPARE = 0.01  # seconds that are dropped sooner than given one more window
+_ENCODERS: dict[str, type[Encoder]] = {
+    "audio-spectrogram-transformer": Ast,
+    "clap": Clap,
+    "clap_audio_model": ClapTower,
+    "wav2vec2": Wav2Vec2,
+    "whisper": Whisper,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,12 +41,13 @@ class Pretrained(Feature):
     is a method and no field, because a model file can set any field.
     """
 
-    model: Text = "laion/clap-htsat-fused"  # a name on huggingface.co, or a folder
+    model: Text = checkpoints.CLAP  # a name on huggingface.co, or a folder
     revision: Text | None = None  # of a name: a branch, tag or commit
     hash: Text | None = None
     trim: bool = False  # Whisper only: do not pad a clip to 30 s
     reach = 0  # every frame depends on its whole window, so dropping neighbours gains nothing
     libraries = ("transformers",)
+    version = 2
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -57,13 +70,49 @@ class Pretrained(Feature):
             checkpoints.download(self.model, self.revision)
         return replace(self)
 
-    def compute_batch(self, signals: Frames, rate: int) -> Frames:
+    @property
+    def checkpoint(self) -> checkpoints.Checkpoint:
         if not self.hash:
             checkpoints.named(self.model, self.revision)  # which says how to get the weights
             raise UserError(f"{self.model} came after this feature was made: use .downloaded().")
-        checkpoint = checkpoints.matching(self.model, self.revision, self.hash)
-        encoder = load(checkpoint, signals.values.device, self.trim)
-        return embed(encoder, signals, rate)
+        return checkpoints.matching(self.model, self.revision, self.hash)
+
+    @property
+    def _encoder(self) -> type[Encoder]:
+        return TrimmedWhisper if self.trim else _ENCODERS[self.checkpoint.architecture]
+
+    def compute_batch(self, signals: Frames, rate: int) -> Frames:
+        return embed(load(self.checkpoint, self._encoder, signals.values.device), signals, rate)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FormerPretrained(Pretrained):
+    """What "pretrained" stands for in a model file up to format version 3."""
+
+    @property
+    def _encoder(self) -> type[Encoder]:
+        encoder = super()._encoder
+        return FormerClap if issubclass(encoder, ClapTower) else encoder
+
+
+@dataclass(frozen=True)
+class Direction(Summary):
+    """One row: the mean frame, at unit length. For CLAP, a clip's place among the texts."""
+
+    def summarise_batch(self, clips: Frames) -> Frames:
+        return Frames.packed(normalize(clips.means()), np.ones(len(clips)))
+
+
+Choice = bool | str | os.PathLike[str] | Pretrained
+
+
+def chosen(pretrained: Choice) -> Pretrained:
+    """The feature that `pretrained=` asks for, with its weights here. True is the default CLAP."""
+    if isinstance(pretrained, str | os.PathLike):
+        pretrained = Pretrained(model=os.fspath(pretrained))
+    if not (pretrained is True or isinstance(pretrained, Pretrained)):
+        raise UserError(f"pretrained must be True, a model's name or a folder; got {pretrained!r}.")
+    return (Pretrained() if pretrained is True else pretrained).downloaded()
 
 
 def _resampled(signals: Frames, rate: int, wanted_rate: int) -> list[Tensor]:

@@ -72,7 +72,8 @@ def reference(model, processor, samples):
     inputs = processor(samples, sampling_rate=processor.sampling_rate, return_tensors="pt")
     match model.config.model_type:
         case "clap":
-            return model.audio_model(**inputs).last_hidden_state[0].mean(1).T
+            inputs["is_longer"][:] = False  # as CLAP was trained, up to its window
+            return model.get_audio_features(**inputs).pooler_output
         case "whisper":
             return model.get_encoder()(**inputs).last_hidden_state[0]
         case "wav2vec2":
@@ -148,7 +149,7 @@ def change_config(folder, **settings):
 
 
 @pytest.mark.parametrize(
-    "name,frames", [("ast", 4), ("clap", 13), ("fused_clap", 13), ("wav2vec2", 19), ("whisper", 20)]
+    "name,frames", [("ast", 4), ("clap", 1), ("fused_clap", 1), ("wav2vec2", 19), ("whisper", 20)]
 )
 def test_equals_the_models_own_processor_without_the_padding(tiny, name, frames):
     folder, model, processor = tiny[name]

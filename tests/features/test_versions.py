@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 from ascgpu.core import kinds
-from ascgpu.features import LogMel
+from ascgpu.features import LogMel, Pretrained
 from ascgpu.features.augmentation import Copies
 from ascgpu.features.base import Input
 from ascgpu.features.logmel import FieldLogMel
@@ -25,7 +25,7 @@ INPUTS = {
     name: MADE.get(name) or kind()
     for name in kinds.BUILT_IN
     # A pretrained network's values are held to transformers' own.
-    if issubclass(kind := kinds.find(name), Input) and name != "pretrained"
+    if issubclass(kind := kinds.find(name), Input) and not issubclass(kind, Pretrained)
 }
 
 
