@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ascgpu.reading import find, read
     from ascgpu.run_folder import train_into
     from ascgpu.training import cross_validate, fit
+    from ascgpu.zero_shot import from_names
 
 __all__ = [
     "Classifier",
@@ -37,6 +38,7 @@ __all__ = [
     "cross_validate",
     "find",
     "fit",
+    "from_names",
     "load",
     "read",
     "register",
@@ -54,6 +56,7 @@ _HOMES = {
     "train_into": "run_folder",
     "cross_validate": "training",
     "fit": "training",
+    "from_names": "zero_shot",
 }
 
 

@@ -22,9 +22,9 @@ from ascgpu.evaluation.results import Results
 from ascgpu.features.tiles import Duration
 from ascgpu.features.views import Summary, pooled
 from ascgpu.pipeline.clips import Clips
-from ascgpu.prediction import SILENT, Prediction, Predictor
+from ascgpu.prediction import SILENT, Prediction, Predictor, first_device
 from ascgpu.reading import Place, find
-from ascgpu.runtime import devices, session
+from ascgpu.runtime import session
 from ascgpu.runtime.console import log
 from ascgpu.runtime.modes import in_default_modes
 from ascgpu.runtime.options import Runtime
@@ -33,7 +33,7 @@ from ascgpu.survey.field_survey import FieldSurvey, survey
 from ascgpu.survey.timeline import smoothed, stream
 from ascgpu.survey.totals import Event, SurveyedFile
 from ascgpu.systems.base import set_to_evaluate
-from ascgpu.systems.open_set import BAND_PROFILE
+from ascgpu.systems.open_set import BAND_PROFILE, NoRejection
 
 _Rate = Annotated[int, whole(1, 768_000)]
 
@@ -50,7 +50,9 @@ class Classifier(Predictor):
 
     def __repr__(self) -> str:
         title = self.title if len(self.title) <= 60 else f"{self.title[:57]}..."
-        return f"Classifier({title}, {len(self.classes)} classes: {listing(self.classes, 3)})"
+        facts = f"{title}, {len(self.classes)} classes: {listing(self.classes, 3)}"
+        is_unscored = isinstance(self.familiarity, NoRejection)
+        return f"Classifier({'; '.join([facts, *self.caveats]) if is_unscored else facts})"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As a `.safetensors` file, which holds no code."""
@@ -68,9 +70,7 @@ class Classifier(Predictor):
 
     @staticmethod
     def load(path: str | os.PathLike[str], runtime: Runtime) -> Classifier:
-        """With `device="auto"` it stays on the CPU until a job is worth starting a GPU for."""
-        is_auto = runtime.device == "auto"
-        device = devices.CPU if is_auto else devices.choose(runtime.device, runtime.gpus)[0]
+        device = first_device(runtime)
         loaded = model_file.read(Path(path).expanduser(), device)
         if not isinstance(loaded, Classifier):
             raise UserError(f"{path} holds no classifier.")

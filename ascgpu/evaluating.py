@@ -48,6 +48,7 @@ def evaluate(classifier: Predictor, corpus: Corpus) -> Results:
     else:
         notes.append("This model does not remember its training audio, so overlap is not checked.")
     split = groups.split_for_testing(corpus.clips, corpus.grouped_by, prints, shared)
+    split = groups.with_picked(split, corpus.clips)
     for note in split.notes:
         log.warning(note)
     notes, caveats = notes + split.notes, split.caveats + [SYNTHETIC] * corpus.is_synthetic

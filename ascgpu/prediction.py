@@ -32,7 +32,7 @@ from ascgpu.runtime.modes import in_default_modes
 from ascgpu.runtime.options import Runtime
 from ascgpu.systems.base import Model
 from ascgpu.systems.calibration import Calibration
-from ascgpu.systems.open_set import Familiarity, Recognition
+from ascgpu.systems.open_set import OpenSet
 
 _USUAL_WINDOW = 5.0  # seconds, for a model that does not remember its clips' length
 # Starting CUDA takes seconds, in which a CPU gets through about this many bytes of audio.
@@ -65,6 +65,12 @@ def unknown_beside(classes: Iterable[str]) -> str:
     return f"({UNKNOWN})" if UNKNOWN in classes else UNKNOWN
 
 
+def first_device(runtime: Runtime) -> torch.device:
+    """With `device="auto"` a model stays on the CPU until a job is worth starting a GPU for."""
+    is_auto = runtime.device == "auto"
+    return devices.CPU if is_auto else devices.choose(runtime.device, runtime.gpus)[0]
+
+
 @dataclass(frozen=True, repr=False)
 class Predictor:
     """The core of a `Classifier`, on which surveys and evaluations build."""
@@ -74,7 +80,7 @@ class Predictor:
     inputs: tuple[Input, ...]
     model: Model
     calibration: Calibration
-    familiarity: Familiarity | Recognition
+    familiarity: OpenSet
     caveats: tuple[str, ...]  # of the scores on which it was calibrated
     # Models of format version 1 lack these three.
     system: str | None = None  # the call that makes its settings

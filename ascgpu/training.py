@@ -12,21 +12,23 @@ from ascgpu.core.errors import UserError, listing
 from ascgpu.core.plain import Packer, describe
 from ascgpu.core.settings import Seed, checked, short_repr
 from ascgpu.data.corpus import Corpus, require_corpus
-from ascgpu.data.splits.groups import Split
+from ascgpu.data.splits.groups import NOTHING_TO_TEST, Split
 from ascgpu.evaluation.crossval import CrossValidation, Outcome, score, train_fold
 from ascgpu.evaluation.preparation import fingerprints_of, prepare, task_and_split
 from ascgpu.evaluation.results import Results
 from ascgpu.evaluation.scoring import results_of, scores_of, versions
 from ascgpu.evaluation.training_set import TrainingSet
-from ascgpu.features.tiles import Duration, Tiles, durations_of
+from ascgpu.features.tiles import Duration, durations_of
 from ascgpu.runtime import session
 from ascgpu.runtime.console import log
 from ascgpu.runtime.options import Runtime, RuntimeOptions
 from ascgpu.runtime.store import code_digest, digest, plugin_digest
 from ascgpu.systems import Cnn, Ensemble, Fusion, Gmm, Hierarchy, Mlp, Svm
 from ascgpu.systems.base import Model, System, Unfinished
+from ascgpu.systems.calibration import Calibration
 from ascgpu.systems.network import Network
-from ascgpu.systems.open_set import BAND_PROFILE, Familiarity, Recognition
+from ascgpu.systems.open_set import BAND_PROFILE, Familiarity, NoRejection, OpenSet, Recognition
+from ascgpu.systems.tiled import tiled_inputs
 
 _SYSTEMS = {
     kind.__name__.lower(): kind for kind in (Ensemble, Cnn, Gmm, Svm, Fusion, Hierarchy, Mlp)
@@ -61,6 +63,7 @@ class Training:
                 b"".join(self._clips.contents).hex(),
                 corpus.failures,
                 corpus.notes,
+                [clip.is_picked for clip in corpus.clips],
             ],
             [code_digest("."), plugin_digest(self._asked), versions()],
             session.current().device.type,
@@ -70,10 +73,12 @@ class Training:
         self, model: Model, validation: CrossValidation, split: Split, outcomes: list[Outcome]
     ) -> Classifier:
         final, task = split.final, validation.task.select(split.final.train)
-        inputs = [Tiles(w, final.tile) if final.tile else w for w in self._system.inputs]
-        inputs = [wanted for wanted in inputs if not wanted.for_training_only]
-        familiarity: Familiarity | Recognition
-        if any(outcome.novelty for outcome in outcomes):  # a fold with one class has none
+        inputs = [w for w in tiled_inputs(self._system, final.tile) if not w.for_training_only]
+        familiarity: OpenSet
+        calibration = validation.calibrate(outcomes)
+        if not outcomes:
+            familiarity, calibration = NoRejection(), Calibration(self._asked.usual_factor)
+        elif any(outcome.novelty for outcome in outcomes):  # a fold with one class has none
             novelty = np.concatenate([o.novelty or [0] * len(o.scores) for o in outcomes])
             familiarity = Recognition.of(*validation.held_out(outcomes), novelty, task.device)
         else:
@@ -84,7 +89,7 @@ class Training:
             source=self._corpus.source,
             inputs=tuple(dict.fromkeys([*inputs, Duration()])),
             model=model,
-            calibration=validation.calibrate(outcomes),
+            calibration=calibration,
             familiarity=familiarity,
             caveats=tuple(split.caveats),
             system=short_repr(self._asked),
@@ -112,6 +117,8 @@ class Training:
             self._system, task, require_savable if to_disk and final else None
         )
         needs_model, model = final or len(split.final.test) > 0, None
+        if not (needs_model or split.folds):
+            raise UserError(NOTHING_TO_TEST)
         if needs_model and len(split.folds) == 1:
             model, outcome = validation.trained_and_scored(split.folds[0])
             outcomes = [outcome]

@@ -64,6 +64,8 @@ def _scored(results: Results, test_set: bool) -> list[ScoredClip]:
     clips = (
         results.predictions[results.clips :] if test_set else results.predictions[: results.clips]
     )
+    if not clips:
+        raise UserError("A run has no score to compare: it had too few clips.")
     return sorted(clips, key=lambda c: (_without_suffix(c), c.path.removesuffix(".npy"), c.fold))
 
 

@@ -13,7 +13,7 @@ from ascgpu.data.splits.folds import Fold
 from ascgpu.evaluation.metrics import mean_recall
 from ascgpu.runtime.console import log
 from ascgpu.runtime.session import stage
-from ascgpu.systems.base import Details, Model, OptimisticTask, System, Task, fit
+from ascgpu.systems.base import Details, Model, OptimisticTask, System, Task
 from ascgpu.systems.calibration import Calibration
 from ascgpu.systems.tiled import fit_tiled
 
@@ -42,7 +42,7 @@ def train_fold(system: System, task: Task, fold: Fold, earlier: tuple[Details, .
         torch.default_generator.manual_seed(task.seed)
         if task.device.type == "cuda":
             torch.cuda.default_generators[task.device.index].manual_seed(task.seed)
-        return fit_tiled(system, training, fold.tile) if fold.tile else fit(system, training)
+        return fit_tiled(system, training, fold.tile)
 
 
 @torch.no_grad()

@@ -16,7 +16,6 @@ from ascgpu.data.splits.groups import Split
 from ascgpu.evaluation.training_set import TrainingSet
 from ascgpu.features.base import Input
 from ascgpu.features.fingerprint import Fingerprint
-from ascgpu.features.tiles import Tiles
 from ascgpu.pipeline.clips import Clips
 from ascgpu.pipeline.extraction import features_of, require_computable
 from ascgpu.pipeline.loading import load
@@ -25,7 +24,7 @@ from ascgpu.runtime.console import log
 from ascgpu.runtime.session import current, stage
 from ascgpu.systems.base import DataFacts, System, Task
 from ascgpu.systems.open_set import BAND_PROFILE
-from ascgpu.systems.tiled import tile_seconds
+from ascgpu.systems.tiled import tile_seconds, tiled_inputs
 
 FINGERPRINT = Fingerprint(BAND_PROFILE.of)
 OPTIMISTIC = "optimistic: tuned on the test folds"
@@ -138,7 +137,8 @@ def _with_tiles(corpus: Corpus, task: Task, split: Split, system: System) -> tup
     )
     if not (lengths := sorted({fold.tile for fold in (*folds, final) if fold.tile})):
         return task, split
-    inputs = [Tiles(wanted, seconds) for seconds in lengths for wanted in system.inputs]
+    needed = dict.fromkeys(wanted for length in lengths for wanted in tiled_inputs(system, length))
+    inputs = [wanted for wanted in needed if wanted not in task.clips.inputs]
     with stage("features"):
         tiles = load(corpus.clips, inputs, corpus.source)
     if tiles.failures or (tiles.contents != task.clips.contents).any():
@@ -165,6 +165,7 @@ def task_and_split(corpus: Corpus, clips: Clips, system: System, seed: int) -> t
             split = groups.with_test_set(
                 split, groups.split_for_testing(tested, (), prints[size:], shared)
             )
+    split = groups.with_picked(split, corpus.clips)
     caveats = [*split.caveats, *[OPTIMISTIC] * system.is_optimistic]
     split = replace(split, caveats=caveats + [SYNTHETIC] * corpus.is_synthetic)
     return _with_tiles(corpus, labelled(clips, classes, split, seed), split, system)

@@ -84,7 +84,7 @@ class Results(Record):
         except UserError:  # of an evaluation, or of a plugin that is not imported
             return Description()
         describe = getattr(system, "description", None)  # which a plugin may have as a setting
-        return describe(self) if callable(describe) else Description()
+        return describe(self) if callable(describe) and self.folds else Description()
 
     def __str__(self) -> str:
         return text.overview(self)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from ascgpu.data.corpus import Clip
-from ascgpu.data.readers.table import PADDING
+from ascgpu.data.readers.table import PADDING, PICKED
 from ascgpu.data.spans.checks import labelled_times
 from ascgpu.report.media import Example, sound_at
 
@@ -83,6 +83,8 @@ class Review:
             columns["group"] = [clip.group for clip in clips]
         if all(len(clip.tests) == 1 for clip in clips):
             columns["fold"] = [clip.tests[0] for clip in clips]
+        if any(clip.is_picked for clip in clips):
+            columns[PICKED] = ["ascgpu label" if clip.is_picked else "" for clip in clips]
         for tag in sorted({tag for clip in clips for tag in clip.tags}):
             columns.setdefault(tag, [clip.tags.get(tag, "") for clip in clips])
         return [[*columns], *map(list, zip(*columns.values(), strict=True))]

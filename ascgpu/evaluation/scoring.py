@@ -71,6 +71,8 @@ def _unshared(shared: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> U
 def scores_of(
     task: Task, split: Split, outcomes: list[Outcome], calibrations: Sequence[Calibrator]
 ) -> tuple[Scores, list[ScoredClip]]:
+    if not outcomes:
+        return Scores.unmeasured(), []
     scored = np.concatenate([outcome.fold.test for outcome in outcomes])
     folds = np.repeat(np.arange(len(outcomes)), [len(outcome.fold.test) for outcome in outcomes])
     truth = task.labels[scored]

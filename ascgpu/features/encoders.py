@@ -1,15 +1,12 @@
-"""Each architecture from samples to frames: its processor's arithmetic in torch, then its network.
-
-transformers' own processors work on the host, mostly in NumPy and a clip at a time. Here they only
-supply their settings and filters.
-"""
+"""Each architecture from samples to frames, by transformers' processor and network."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
-from torch.nn.functional import gelu, layer_norm, pad
+from torch.nn.functional import gelu, pad
+
+from ascgpu.core.frames import upload
 
 
 @dataclass(frozen=True)
@@ -40,21 +37,21 @@ class Encoder:
         raise NotImplementedError
 
     def __call__(self, windows: list[Tensor]) -> Tensor:
-        """B windows [samples], of one padded length, give [B, frames, values]."""
+        """B windows [samples] on the host, of one padded length, give [B, frames, values]."""
         raise NotImplementedError
 
+    def projected(self, means: Tensor) -> Tensor:
+        """Clips' mean frames [B, values], in the space that the model shares with texts, if any."""
+        return means
 
-def stacked(windows: list[Tensor], length: int) -> Tensor:
-    """[B, length], with zeros at the end."""
-    return torch.stack([pad(window, (0, length - len(window))) for window in windows])
+    def uploaded(self, values: Tensor) -> Tensor:
+        return upload(values.numpy(), self.network.device)
 
-
-def log10_mels(samples: Tensor, size: int, hop: int, filters: Any) -> Tensor:
-    """[B, samples] and filters [bins, bands] give [B, frames, bands]."""
-    taper = torch.hann_window(size, device=samples.device)
-    spectra = torch.stft(samples, size, hop, window=taper, return_complex=True).mT
-    power = spectra.real.square() + spectra.imag.square()
-    return (power @ torch.from_numpy(filters).to(power)).clamp_(min=1e-10).log10_()
+    def _processed(self, windows: list[Tensor], length: int, **options: Any) -> Tensor:
+        """The network's input, for windows that zeros first make at least this long."""
+        samples = [pad(window, (0, max(0, length - len(window)))).numpy() for window in windows]
+        inputs = self.processor(samples, sampling_rate=self.rate, return_tensors="pt", **options)
+        return self.uploaded(inputs[self.processor.model_input_names[0]])
 
 
 class Ast(Encoder):
@@ -71,19 +68,8 @@ class Ast(Encoder):
         last_row = max(0, length - round(self._SIZE * self.rate)) // round(self._HOP * self.rate)
         return 1 + last_row // self.network.config.time_stride
 
-    def _filterbank(self, window: Tensor) -> Tensor:
-        """[max_length, bands]"""
-        from torchaudio.compliance.kaldi import fbank
-
-        samples = stacked([window], max(len(window), round(self._SIZE * self.rate)))
-        bands = self.processor.num_mel_bins
-        rows = fbank(samples, sample_frequency=self.rate, window_type="hanning", num_mel_bins=bands)
-        return pad(rows, (0, 0, 0, self.processor.max_length - len(rows)))
-
     def __call__(self, windows: list[Tensor]) -> Tensor:
-        mels, config = torch.stack([*map(self._filterbank, windows)]), self.network.config
-        if self.processor.do_normalize:
-            mels = self.processor.normalize(mels)
+        mels, config = self._processed(windows, round(self._SIZE * self.rate)), self.network.config
         patches = self.network(mels).last_hidden_state[:, 2:]  # after the two class tokens
         heights = (config.num_mel_bins - config.patch_size) // config.frequency_stride + 1
         return patches.unflatten(1, (heights, -1)).mean(1)
@@ -102,11 +88,8 @@ class Whisper(Encoder):
         return -(-length // (2 * self.processor.hop_length))
 
     def __call__(self, windows: list[Tensor]) -> Tensor:
-        processor, network = self.processor, self.network
-        samples = stacked(windows, self.padded_length(len(windows[0])))
-        mels = log10_mels(samples, processor.n_fft, processor.hop_length, processor.mel_filters)
-        mels = mels[:, :-1].mT
-        mels = (mels.maximum(mels.amax((1, 2), keepdim=True) - 8) + 4) / 4
+        network, length = self.network, self.padded_length(len(windows[0]))
+        mels = self._processed(windows, length, max_length=length)
         # The network's own `forward`, which refuses anything shorter than its window.
         states = gelu(network.conv2(gelu(network.conv1(mels)))).mT
         states = states.contiguous() + network.embed_positions.weight[: states.shape[1]]
@@ -145,7 +128,5 @@ class Wav2Vec2(Encoder):
         return count
 
     def __call__(self, windows: list[Tensor]) -> Tensor:
-        samples = stacked(windows, self.padded_length(len(windows[0])))
-        if self.processor.do_normalize:
-            samples = layer_norm(samples, samples.shape[1:], eps=1e-7)
+        samples = self._processed(windows, self.padded_length(len(windows[0])))
         return self.network(samples).last_hidden_state

@@ -83,8 +83,7 @@ def _in_transformers(name: str) -> Any:
 
 
 @lru_cache(4)
-def load(checkpoint: Checkpoint, kind: Any, device: torch.device) -> Encoder:
-    """`kind` is a class of encoder."""
+def load(checkpoint: Checkpoint, kind: type[Encoder], device: torch.device) -> Encoder:
     with reading(checkpoint):
         processor = _in_transformers(kind.processor_class)(**checkpoint.processor_settings)
         network = network_of(checkpoint, kind.network_class, kind.tensor_names)

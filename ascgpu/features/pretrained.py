@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar
 
 import numpy as np
 import soxr
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from ascgpu.core.errors import UserError
-from ascgpu.core.frames import Frames, upload
-from ascgpu.core.settings import Text
+from ascgpu.core.frames import Frames
+from ascgpu.core.settings import INSTANCE, Positive, Text
 from ascgpu.features import checkpoints
 from ascgpu.features.base import Feature
 from ascgpu.features.clap import Clap, ClapTower, FormerClap
 from ascgpu.features.encoders import Ast, Encoder, TrimmedWhisper, Wav2Vec2, Whisper
 from ascgpu.features.loading import load
-from ascgpu.features.views import Summary
+from ascgpu.features.views import Pooled, Summary
 
 _CPU_BATCH, _GPU_BATCH = 20, 320  # seconds of padded audio, which bound the network's memory
 _SPARE = 0.01  # seconds that are dropped sooner than given one more window
@@ -45,7 +47,7 @@ class Pretrained(Feature):
     revision: Text | None = None  # of a name: a branch, tag or commit
     hash: Text | None = None
     trim: bool = False  # Whisper only: do not pad a clip to 30 s
-    reach = 0  # every frame depends on its whole window, so dropping neighbours gains nothing
+    reach: ClassVar[int] = -1  # every frame depends on its whole window, so none is worth dropping
     libraries = ("transformers",)
     version = 2
 
@@ -81,13 +83,18 @@ class Pretrained(Feature):
     def _encoder(self) -> type[Encoder]:
         return TrimmedWhisper if self.trim else _ENCODERS[self.checkpoint.architecture]
 
+    def encoder_on(self, device: torch.device) -> Encoder:
+        return load(self.checkpoint, self._encoder, device)  # type: ignore[arg-type]
+
     def compute_batch(self, signals: Frames, rate: int) -> Frames:
-        return embed(load(self.checkpoint, self._encoder, signals.values.device), signals, rate)
+        return embed(self.encoder_on(signals.values.device), signals, rate)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FormerPretrained(Pretrained):
     """What "pretrained" stands for in a model file up to format version 3."""
+
+    reach = 0
 
     @property
     def _encoder(self) -> type[Encoder]:
@@ -95,12 +102,35 @@ class FormerPretrained(Pretrained):
         return FormerClap if issubclass(encoder, ClapTower) else encoder
 
 
+@dataclass(frozen=True, kw_only=True)
+class LoudestTile(Pretrained):
+    """One row: the pooled frames of a clip's loudest stretch, which hides the clip's length."""
+
+    seconds: Positive
+
+    @property
+    def for_training_only(self) -> bool:
+        return True
+
+    def compute_batch(self, signals: Frames, rate: int) -> Frames:
+        def loudest(signal: Tensor) -> Tensor:
+            size = min(len(signal), math.ceil(self.seconds * rate))
+            energies = pad(signal[:, 0].double().square().cumsum(0), (1, 0))
+            return signal.narrow(0, int((energies[size:] - energies[:-size]).argmax()), size)
+
+        tiles = Frames.of([*map(loudest, signals.with_values(signals.values.cpu()))])
+        return Pooled().summarise_batch(embed(self.encoder_on(signals.values.device), tiles, rate))
+
+
 @dataclass(frozen=True)
 class Direction(Summary):
-    """One row: the mean frame, at unit length. For CLAP, a clip's place among the texts."""
+    """One row of unit length: for CLAP a clip's place among the texts, or else its mean frame."""
+
+    of: Annotated[Pretrained, INSTANCE]
 
     def summarise_batch(self, clips: Frames) -> Frames:
-        return Frames.packed(normalize(clips.means()), np.ones(len(clips)))
+        vectors = self.of.encoder_on(clips.values.device).projected(clips.means())
+        return Frames.packed(normalize(vectors), np.ones(len(clips)))
 
 
 Choice = bool | str | os.PathLike[str] | Pretrained
@@ -116,12 +146,11 @@ def chosen(pretrained: Choice) -> Pretrained:
 
 
 def _resampled(signals: Frames, rate: int, wanted_rate: int) -> list[Tensor]:
-    """[samples] for each clip, by the resampler that reading uses."""
+    """[samples] for each clip, on the host, by the resampler that reading uses."""
+    clips = [signal[:, 0] for signal in signals.with_values(signals.values.cpu())]
     if rate == wanted_rate:
-        return [signal[:, 0] for signal in signals]
-    on_host = signals.with_values(signals.values.cpu())
-    clips = (soxr.resample(signal[:, 0].numpy(), rate, wanted_rate) for signal in on_host)
-    return [upload(clip, signals.values.device) for clip in clips]
+        return clips
+    return [torch.from_numpy(soxr.resample(clip.numpy(), rate, wanted_rate)) for clip in clips]
 
 
 def _windows(clip: Tensor, encoder: Encoder) -> list[Tensor]:
@@ -139,7 +168,7 @@ def embed(encoder: Encoder, signals: Frames, rate: int) -> Frames:
     for place, window in enumerate(windows):
         alike[encoder.padded_length(len(window))].append(place)
 
-    budget = encoder.rate * (_CPU_BATCH if signals.values.is_cpu else _GPU_BATCH)
+    budget = encoder.rate * (_CPU_BATCH if encoder.network.device.type == "cpu" else _GPU_BATCH)
     frames: dict[int, Tensor] = {}
     for length, places in alike.items():
         size = max(1, budget // length)

@@ -44,21 +44,22 @@ def _tower(checkpoint: Checkpoint) -> tuple[Any, Any]:
     return tokenizer, network
 
 
-@in_default_modes
+@lru_cache(4096)
 @torch.no_grad()
+def _vector(text: str, checkpoint: Checkpoint) -> Tensor:
+    tokenizer, network = _tower(checkpoint)
+    prompts = [prompt.format(text.replace("_", " ")) for prompt in PROMPTS]
+    tokens = tokenizer(
+        prompts, padding=True, truncation=True, max_length=_MOST_TOKENS, return_tensors="pt"
+    )
+    return normalize(network(tokens.input_ids, tokens.attention_mask).text_embeds).mean(0)
+
+
+@in_default_modes
 def text_vectors(texts: Sequence[str], checkpoint: Choice = True) -> Tensor:
     """Unit vectors [texts, values] on the CPU, each the mean over the prompts.
 
     `checkpoint` is what `pretrained=` takes. An underscore counts as a space.
     """
     _require_text(files := chosen(checkpoint).checkpoint)
-    tokenizer, network = _tower(files)
-
-    def vector(text: str) -> Tensor:
-        prompts = [prompt.format(text.replace("_", " ")) for prompt in PROMPTS]
-        tokens = tokenizer(
-            prompts, padding=True, truncation=True, max_length=_MOST_TOKENS, return_tensors="pt"
-        )
-        return normalize(network(tokens.input_ids, tokens.attention_mask).text_embeds).mean(0)
-
-    return normalize(torch.stack([*map(vector, texts)]))
+    return normalize(torch.stack([_vector(text, files) for text in texts]))

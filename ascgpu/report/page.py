@@ -43,11 +43,11 @@ def write_report(
     record: Record, folder: Path, examples: Sequence[Example] = (), suspects: int | None = None
 ) -> None:
     """`suspects` counts the likely wrong labels, if the folder has a table of them."""
-    drawn = figures(record)
+    drawn = figures(record) if record.clips else {}
     for name, figure in drawn.items():
         files.write(folder / FIGURES / f"{name}.svg", figure)
     page = render(
-        "run.html",
+        "run.html" if record.clips else "unscored.html",
         results=record,
         figures=drawn,
         examples=examples,

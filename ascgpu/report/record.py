@@ -1,6 +1,7 @@
 """What `results.json` holds, as types; and the names of a run's files."""
 
 import json
+import math
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ FORMAT_VERSION = 1
 RESULTS, PREDICTIONS, MODEL = "results.json", "predictions.csv", "model.safetensors"
 REPORT, FIGURES, ERROR = "report.html", "figures", "error.txt"
 LABELS = "labels.csv"
+_MEASURES = "accuracy", "log_loss", "calibration_error"  # if unmeasured NaN, and in JSON null
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,19 @@ class Scores:
     folds: list[FoldScore]
     unshared: Unshared | None = None
 
+    @staticmethod
+    def unmeasured() -> "Scores":
+        """Of a model that no clip has scored."""
+        empty: dict[str, Any] = {name: {} for name in ("recall", "precision", "f1", "parts", "by")}
+        empty |= {name: [] for name in ("confusion", "worst_mistakes", "folds")}
+        empty |= dict.fromkeys(_MEASURES, math.nan)
+        return Scores(**empty, intervals=Intervals([], [], {}), recall_pooled=False, clips=0)
+
     def __repr__(self) -> str:
-        low, high = self.intervals.bootstrap
-        figures = f"accuracy {self.accuracy:.1f}% ({low:.1f} to {high:.1f}), {self.clips} clips"
+        figures = "accuracy not measured"
+        if self.clips:
+            low, high = self.intervals.bootstrap
+            figures = f"accuracy {self.accuracy:.1f}% ({low:.1f} to {high:.1f}), {self.clips} clips"
         return f"{type(self).__name__}({'; '.join([figures, *getattr(self, 'caveats', [])])})"
 
 
@@ -97,7 +109,8 @@ class Record(Scores):
         return Description()
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **_plain(self, Record)}
+        nulls = {} if self.clips else dict.fromkeys(_MEASURES)
+        return {"format_version": FORMAT_VERSION, **_plain(self, Record), **nulls}
 
     @classmethod
     def from_json(cls, tree: dict[str, Any], **more: Any) -> Self:
@@ -143,6 +156,8 @@ def _typed_fold(fold: dict[str, Any]) -> FoldScore:
 
 
 def _typed_scores(tree: dict[str, Any], classes: list[str]) -> dict[str, Any]:
+    if not tree["clips"]:
+        return vars(Scores.unmeasured())
     folds = [*map(_typed_fold, tree["folds"])]
     values = {f.name: tree[f.name] for f in fields(Scores) if f.name in tree}
     unshared = Unshared(**tree["unshared"]) if "unshared" in tree else None

@@ -126,7 +126,9 @@ def summarize(folders: Sequence[Path], out: Path | None) -> str:
     records = []
     for path in paths:
         try:
-            records.append(read_record(path))
+            if not (record := read_record(path)).clips:
+                raise UserError(f"{path} has no score.")
+            records.append(record)
         except UserError as error:
             lines.append(f"Left out: {error}")
     if not records:

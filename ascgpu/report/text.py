@@ -53,6 +53,8 @@ def class_table(record: Record) -> Table:
         "Precision %": record.precision,
         "F1 %": record.f1,
     }
+    if not record.clips:
+        columns = {"Recall %": columns["Recall %"]}
     columns |= record.description.class_columns
     if record.test:
         columns["Test set %"] = record.test.recall
@@ -118,11 +120,15 @@ def headlines(record: Record) -> list[str]:
     return [
         f"{name}: {scores.accuracy:.1f}% (95% interval {span(scores.intervals.bootstrap)}), "
         f"log loss {scores.log_loss:.3f}{unshared(scores)}{caveat(record)}"
+        if scores.clips
+        else f"{name}: not measured{caveat(record)}"
         for name, scores in parts.items()
     ]
 
 
 def remarks(record: Record) -> list[str]:
+    if not record.clips:
+        return record.notes
     origin, grouped_by = record.split["folds"], record.split["grouped_by"]
     how = {
         "own": f"Folds: {len(record.folds)}, the data's own.",

@@ -54,3 +54,20 @@ def fit_fusion(
             step /= 2
         theta = theta - step
     return theta[:systems] / scales, theta[systems:]
+
+
+def fit_without_negatives(
+    scores: Tensor, labels: Tensor, ridge: float, offsets: bool = True
+) -> tuple[Tensor, Tensor]:
+    """FoCal's fit, dropping the members that it would count against their own decisions.
+
+    On few clips, a useless member looks reliably wrong: a held-out class is always the rarer one.
+    """
+    kept, weights = list(range(len(scores))), scores.new_zeros(len(scores))
+    while kept:
+        kept_weights, by_class = fit_fusion(scores[kept], labels, ridge=ridge, offsets=offsets)
+        if kept_weights.min() >= 0:
+            weights[kept] = kept_weights
+            return weights, by_class
+        del kept[int(kept_weights.argmin())]
+    return weights + 1e-3, torch.zeros_like(by_class)

@@ -153,7 +153,7 @@ class Assessment:
     scores: Tensor  # [clips, classes]
     parts: dict[str, Part] = field(default_factory=dict)  # which the results list by name
     # [clips], above 1 for a clip that is like none in training. A model that gives it also scores
-    # near 1 for a class's own clips and near 0 for others, which tells more of the novel ones.
+    # far higher for a class's own clips than for others, which tells more of the novel ones.
     novelty: Tensor | None = None
 
 
@@ -189,6 +189,8 @@ class System(Settings):
 
     # Where clips are cut into tiles, how many more it can take of a long clip than of a short.
     tile_surplus: ClassVar[int] = 1
+    # On its scores before their softmax, where no clip can be held out to calibrate them.
+    usual_factor: ClassVar[float] = 1.0
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -207,6 +209,10 @@ class System(Settings):
     def suited_to(self, data: DataFacts) -> System:
         """The system to use on such data. Raises `UserError` if there is none."""
         return self
+
+    def tiling_itself(self, seconds: float) -> System | None:
+        """A system to take whole clips in its place, where it would be given tiles this long."""
+        return None
 
     def fit(self, task: Task) -> Model:
         """The task has two or more classes, and clips of each."""

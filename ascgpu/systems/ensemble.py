@@ -1,7 +1,4 @@
-"""The default system: kernel ridge on many views of a clip, and on augmented copies of it.
-
-Its blend has no weights to fit, so it cannot overfit a few hundred recordings.
-"""
+"""The default system: kernel ridge on many views of a clip, and on augmented copies of it."""
 
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
@@ -45,6 +42,7 @@ from ascgpu.systems.separate_views import (
     fit,
     vectors_of,
 )
+from ascgpu.systems.with_pretrained import SHARE, WithPretrained
 
 View = Summary | BackgroundView
 Views = Annotated[
@@ -92,7 +90,7 @@ _MOST_AGAINST_PLAIN = 2500  # clips and copies
 class Ensemble(System):
     views: Views = field(default_factory=_SHIPPED.copy)
     use: Annotated[tuple[Text, ...], NOT_EMPTY] | None = None  # None: all but the spare views
-    # One more view, "pretrained", whatever `use` names.
+    # A network that gets a ridge of its own, whatever `use` names, and a share that is fitted.
     pretrained: Annotated[Pretrained, INSTANCE, described("a pretrained feature")] | None = None
     copies: Annotated[int, whole(0, 3)] = 3  # augmented ones of each training clip
     matched_share: Share = 0.4  # of the ridge that learns without copies
@@ -103,6 +101,7 @@ class Ensemble(System):
     gamma: Positive = 0.7
     ridge: Positive = 0.03
     tile_surplus = 4  # which its boosts make up for
+    usual_factor = 6.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -119,24 +118,25 @@ class Ensemble(System):
     @property
     def used_views(self) -> dict[str, View]:
         names = self.use or [n for n, view in self.views.items() if view != SPARE_VIEWS.get(n)]
-        added = {"pretrained": Pooled(self.pretrained)} if self.pretrained else {}
-        return {name: self.views[name] for name in names or self.views} | added
+        return {name: self.views[name] for name in names or self.views}
 
     @property
     def inputs(self) -> tuple[Input, ...]:
         return self._suited(self.used_views).inputs
 
-    def _suited(self, views: dict[str, View], **facts: Any) -> "SuitedEnsemble":
+    def _suited(self, views: dict[str, View], **facts: Any) -> System:
         settings = {setting.name: getattr(self, setting.name) for setting in fields(Ensemble)}
-        settings |= {"views": views, "use": tuple(views)}
-        return SuitedEnsemble(**settings, **facts)
+        settings |= {"views": views, "use": tuple(views), "pretrained": None}
+        own = SuitedEnsemble(**settings, **facts)
+        if not self.pretrained:
+            return own
+        ridge = replace(own, views={"pretrained": Pooled(self.pretrained)}, use=("pretrained",))
+        return WithPretrained(own=own, ridge=ridge, feature=self.pretrained)
 
     def suited_to(self, data: DataFacts) -> System:
         """Without the views that such data cannot give."""
 
         def is_possible(view: View) -> bool:
-            if view.of == self.pretrained:  # it was asked for, so it must fail rather than vanish
-                return True
             if view.of.channel != "mono":
                 return data.stereo
             return data.input == "audio" or not view.of.needs_audio
@@ -167,7 +167,10 @@ class Ensemble(System):
             "Parts: robust also learns from augmented clips, and copes with other microphones; "
             "matched learns from the clips as they are."
         )
-        return Description(lines=[line] if "matched" in record.parts else [])
+        lines = [line] if "matched" in record.parts else []
+        if shares := [f.details[SHARE] for f in record.folds if SHARE in f.details]:
+            lines.append(f"The pretrained network's fitted share is {np.mean(shares):.2f}.")
+        return Description(lines=lines)
 
 
 def _quantised(view: View) -> View:

@@ -16,7 +16,7 @@ from ascgpu.features.nobtc import Nobtc
 from ascgpu.features.scfc import Scfc
 from ascgpu.features.short_term import ShortTerm
 from ascgpu.pipeline.clips import Clips
-from ascgpu.solvers.logistic import fit_fusion
+from ascgpu.solvers.logistic import fit_without_negatives
 from ascgpu.systems.base import (
     AnySystem,
     Assessment,
@@ -105,21 +105,6 @@ def _combine(scores: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
     return (weights[:, None, None] * scores).cumsum(0)[-1] + offsets  # added in a fixed order
 
 
-def _fit_without_negatives(scores: Tensor, labels: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
-    """FoCal's fit, dropping the members that it would count against their own decisions.
-
-    On few clips, a useless member looks reliably wrong: a held-out class is always the rarer one.
-    """
-    kept, weights = list(range(len(scores))), scores.new_zeros(len(scores))
-    while kept:
-        kept_weights, offsets = fit_fusion(scores[kept], labels, ridge=ridge)
-        if kept_weights.min() >= 0:
-            weights[kept] = kept_weights
-            return weights, offsets
-        del kept[int(kept_weights.argmin())]
-    return weights + 1e-3, torch.zeros_like(offsets)
-
-
 @dataclass(frozen=True)
 class FusionModel(Composite):
     members: dict[str, Model]
@@ -147,7 +132,7 @@ def _fuse(
         offsets = scores.new_tensor(by_class).mean(0)
     elif len(truth):
         fitted_on = scores.cpu() if scores.numel() <= _FEW_SCORES else scores
-        weights, offsets = _fit_without_negatives(fitted_on, upload(truth, fitted_on.device), ridge)
+        weights, offsets = fit_without_negatives(fitted_on, upload(truth, fitted_on.device), ridge)
     else:  # nothing can be held out
         weights, offsets = scores.new_ones(len(members)), scores.new_zeros(len(task.classes))
     models = {name: model for name, (model, _) in members.items()}

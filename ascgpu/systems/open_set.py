@@ -76,7 +76,7 @@ class Familiarity:
 
 @dataclass(frozen=True)
 class Recognition:
-    """For a model whose scores are near 1 for a class's own clips, and near 0 for others."""
+    """For a model whose scores are high for a class's own clips, and much nearer 0 for others."""
 
     typical: Tensor  # [classes] each one's median score on its own held-out clips
     limit: float  # a best score under this share of its class's typical one is unfamiliar
@@ -108,3 +108,14 @@ class Recognition:
         assert assessment.novelty is not None
         (best, labels), novelty = assessment.scores.max(1), assessment.novelty
         return (best < self.limit * self.typical[labels]) | (novelty > 1) & ~self.is_plain[labels]
+
+
+@dataclass(frozen=True)
+class NoRejection:
+    """Where no clip was held out, nothing shows how far a class reaches."""
+
+    def is_unfamiliar(self, clips: Clips, assessment: Assessment) -> Tensor:
+        return assessment.scores.new_zeros(len(clips), dtype=torch.bool)
+
+
+OpenSet = Familiarity | Recognition | NoRejection

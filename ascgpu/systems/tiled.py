@@ -96,8 +96,20 @@ class TiledModel(Composite):
         return None if vectors is None else _means(vectors, counts)
 
 
-def fit_tiled(system: System, task: Task, seconds: float) -> Model:
+def tiled_inputs(system: System, seconds: float | None) -> tuple[Input, ...]:
+    """What `fit_tiled` and its model need."""
+    if not seconds:
+        return system.inputs
+    own = system.tiling_itself(seconds)
+    return own.inputs if own else tuple(Tiles(wanted, seconds) for wanted in system.inputs)
+
+
+def fit_tiled(system: System, task: Task, seconds: float | None) -> Model:
     """Long clips give only a few of their tiles, or their classes would outweigh the short ones."""
+    if not seconds:
+        return fit(system, task)
+    if own := system.tiling_itself(seconds):
+        return fit(own, task)
     counts = tile_counts(durations_of(task.clips.inputs)[:, 0], seconds)
     fewest = min(counts[task.labels == label].mean() for label in np.unique(task.labels))
     most = round(fewest * system.tile_surplus)

@@ -14,6 +14,7 @@ from ascgpu.features import LogMel, Pretrained
 from ascgpu.features.augmentation import Copies
 from ascgpu.features.base import Input
 from ascgpu.features.logmel import FieldLogMel
+from ascgpu.features.pretrained import Direction
 from ascgpu.features.tiles import Tiles
 from ascgpu.features.views import Pooled
 from ascgpu.pipeline.cache import READING_VERSION
@@ -25,7 +26,7 @@ INPUTS = {
     name: MADE.get(name) or kind()
     for name in kinds.BUILT_IN
     # A pretrained network's values are held to transformers' own.
-    if issubclass(kind := kinds.find(name), Input) and not issubclass(kind, Pretrained)
+    if issubclass(kind := kinds.find(name), Input) and not issubclass(kind, Pretrained | Direction)
 }
 
 

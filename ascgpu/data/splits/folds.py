@@ -44,16 +44,9 @@ def grouped_folds(labels: np.ndarray, groups: np.ndarray, count: int, seed: int)
 
 
 def generated_folds(labels: np.ndarray, groups: np.ndarray, count: int, seed: int) -> list[Fold]:
-    """Up to `count` folds, but no more than some class has groups."""
+    """Up to `count` folds, but no more than some class has groups. None if each has but one."""
     groups_by_class = np.bincount(np.unique(np.stack([labels, groups]), axis=1)[0])
-    count = min(count, groups_by_class.max())
-    if not (folds := grouped_folds(labels, groups, count, seed)):
-        raise UserError(
-            "No class has two groups (recordings or locations, with their duplicates), so nothing "
-            "can be tested honestly. Add recordings, or say what a group is with data.pattern or "
-            "data.group_level."
-        )
-    return folds
+    return grouped_folds(labels, groups, min(count, groups_by_class.max()), seed)
 
 
 def hold_out(folds: list[Fold], labels: np.ndarray) -> Fold:

@@ -20,6 +20,12 @@ DEFAULT_FOLDS = 5
 _ROLES = "group", "fold"
 _NEARLY_ALL = 0.9
 NO_GROUPS = "no groups: clips of one recording may be on both sides of a split"
+PICKED = "picked clips: no random sample of their folder"
+UNSCORED = "too few clips to score: no accuracy is known, and probabilities are not calibrated"
+NOTHING_TO_TEST = (
+    "No class has two groups (recordings or locations, with their duplicates), so nothing can be "
+    "tested honestly. Add recordings, or say what a group is with data.pattern or data.group_level."
+)
 _HOW_TO_GROUP = (
     "To say which files share a recording or a place, use data.group_level, data.pattern or a "
     "table's group column."
@@ -158,7 +164,7 @@ def split_for_training(
     grouping = evidence.grouping(everything, count)
     official = [] if folds else own_folds(clips, labels)
     chosen = official or generated_folds(labels, grouping.groups, count, seed)
-    if folds == 1:
+    if folds == 1 and chosen:
         chosen = [hold_out(chosen, labels)]
     chosen = [
         # Models learn from their clips' groups, which the test clips must therefore not shape.
@@ -171,7 +177,9 @@ def split_for_training(
 
     unnamed, is_named = _coverage(clips, grouping.names)
     notes, caveats = [], [] if is_named else [NO_GROUPS]
-    if unnamed:
+    if not chosen:
+        notes, caveats = [f"{NOTHING_TO_TEST} The model flags no clip as unfamiliar."], [UNSCORED]
+    elif unnamed:
         guess = "Files that sound alike were kept together, which is a guess and tends to lower "
         notes.append(
             f"For {unnamed} files, no folder or name shows a recording that the sound bears out. "
@@ -185,7 +193,7 @@ def split_for_training(
 
     recordings = grouping.recordings
     shared = {f.name: np.isin(recordings[f.test], recordings[f.train]) for f in chosen}
-    leaking = np.unique(np.concatenate([fold.test[shared[fold.name]] for fold in chosen]))
+    leaking = np.unique([clip for fold in chosen for clip in fold.test[shared[fold.name]]])
     if len(leaking):
         titles = _group_names(clips, grouping.names, recordings)
         straddling = summary["straddling_groups"] = [
@@ -199,9 +207,12 @@ def split_for_training(
     scored = {label for fold in chosen for label in labels[fold.test].tolist()}
     if untestable := [name for label, name in enumerate(classes) if label not in scored]:
         summary["untestable_classes"] = untestable
+    if untestable and scored:
         notes.append(
             f"Untestable, as all their clips are in one group or fold: {listing(untestable, 50)}."
         )
+        if len(untestable) >= len(scored):
+            caveats.append(f"only {len(scored)} of {len(classes)} classes could be scored")
     final = Fold("test", everything, np.arange(0))
     if len(chosen) == 1:
         final = replace(chosen[0], name=final.name, test=final.test)
@@ -213,6 +224,18 @@ def split_for_training(
     return Split(
         grouping.groups, titles, chosen, final, shared, summary, notes, caveats, grouping.names
     )
+
+
+def with_picked(split: Split, clips: list[Clip]) -> Split:
+    """With a caveat, if the labelling page chose any of the clips."""
+    if not (picked := sum(clip.is_picked for clip in clips)):
+        return split
+    note = (
+        f"The labelling page picked {picked} of the {len(clips)} clips, so they are no random "
+        "sample. A score on them, cross-validated or not, is no estimate for their folder: for "
+        "that, label a random sample and evaluate the model on it."
+    )
+    return replace(split, notes=[*split.notes, note], caveats=[*split.caveats, PICKED])
 
 
 def leak_caveat(clips: int, place: str = "") -> str:
