@@ -74,6 +74,7 @@ class Task:
     device: torch.device
     shares: np.ndarray | None = None  # [N] of tiles: the share of its clip that each is
     unfinished: Unfinished | None = None  # for checkpoints
+    background: int | None = None  # with spans: the class of all that has no label
 
     def select(self, indices: np.ndarray) -> Self:
         return replace(
@@ -108,8 +109,12 @@ class Task:
         return self.relabel(mapping, tuple(self.classes[member] for member in members))
 
     def inner_folds(self, count: int) -> list[Fold]:
-        """Folds of these clips that share no recording. Empty if each class has but one."""
-        return grouped_folds(self.labels, self.groups, count, self.seed)
+        """Folds of these clips that share no recording. Empty unless two classes can be held out.
+
+        Tuning on one class alone would reward a model that always names it.
+        """
+        folds = grouped_folds(self.labels, self.groups, count, self.seed)
+        return folds if len({label for f in folds for label in self.labels[f.test]}) > 1 else []
 
     def minibatches(self, wanted: Input, size: int, crop: int) -> Iterator[Minibatch]:
         """Random crops of `crop` frames, without end. Each class is drawn equally often."""
@@ -136,6 +141,7 @@ class DataFacts:
     clips: int
     rate: int = 44100  # of the audio, or of the frames
     width: int | None = None  # values a frame, unless audio
+    call_seconds: float | None = None  # of the median span; told only to a detector
 
 
 @dataclass(frozen=True)
@@ -191,6 +197,9 @@ class System(Settings):
     tile_surplus: ClassVar[int] = 1
     # On its scores before their softmax, where no clip can be held out to calibrate them.
     usual_factor: ClassVar[float] = 1.0
+    usual_folds: ClassVar[int | None] = None  # if it is too slow for five
+    # Whether it trains on whole recordings with their marks, in place of clips with one label.
+    detects_events: ClassVar[bool] = False
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -330,7 +339,7 @@ def fit_afresh(system: System, task: Task) -> Model:
 
 def fit(system: System, task: Task) -> Model:
     known = np.unique(task.labels)
-    if len(known) == len(task.classes) > 1:
+    if len(known) == len(task.classes) > 1 or system.detects_events:
         return fit_afresh(system, task)
     lone = OnlyClass(torch.zeros(1, device=task.device))
     model = fit_afresh(system, task.among(known)) if len(known) > 1 else lone
