@@ -39,7 +39,7 @@ def _percent(hits: Iterable[bool]) -> float:
 
 
 def accuracy(data: ascgpu.Corpus) -> Figures:
-    """On the set's own folds."""
+    """On the set's own folds, if it has any."""
     results = ascgpu.cross_validate(data, _system())
     parts = {name: results.parts[name]["accuracy"] for name in ("ensemble", "pretrained")}
     return {"blend": results.accuracy, **parts}
@@ -91,11 +91,11 @@ def length(data: ascgpu.Corpus) -> Figures:
     owners = np.unique(np.array(groups), return_inverse=True)[1]
     labels = np.random.default_rng(0).integers(2, size=len(data))[owners]
     clips = [*map(_samples, data.clips)]
+    uncut = accuracy(ascgpu.read(clips, labels, groups=groups, rate=RATE))["blend"]
     for place in np.flatnonzero(labels):
         energies = np.square(clips[place], dtype=float).cumsum()
         clips[place] = clips[place][(energies[RATE:] - energies[:-RATE]).argmax() :][:RATE]
-    results = ascgpu.cross_validate(ascgpu.read(clips, labels, groups=groups, rate=RATE), _system())
-    return {"blend": results.accuracy, "pretrained": results.parts["pretrained"]["accuracy"]}
+    return accuracy(ascgpu.read(clips, labels, groups=groups, rate=RATE)) | {"uncut": uncut}
 
 
 @torch.no_grad()
@@ -103,6 +103,7 @@ def speed(data: ascgpu.Corpus) -> Figures:
     """CPU milliseconds a clip: the best of five passes over eight, which take turns."""
     import transformers
 
+    transformers.logging.set_verbosity_error()
     clap = Pretrained()
     network = transformers.ClapAudioModelWithProjection.from_pretrained(clap.checkpoint.folder)
     processor = transformers.ClapFeatureExtractor.from_pretrained(clap.checkpoint.folder)

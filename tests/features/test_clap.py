@@ -18,6 +18,7 @@ from ascgpu.features.swin import last_patches
 from ascgpu.features.text import PROMPTS, text_vectors
 from ascgpu.features.views import Pooled
 from ascgpu.systems import Ensemble, Fusion, names
+from ascgpu.systems.ensemble import STANDARD_VIEWS
 from experiments import clap as studies
 from tests.helpers import ROOT, command, computed, tone
 from tests.tiny_clap import clap, clap_inputs, saved, saved_tokenizer, transformers
@@ -32,7 +33,9 @@ def tiny(tmp_path_factory):
 
 
 def small(feature):
-    return Ensemble(use=["percentiles"], copies=0, pretrained=feature)
+    return Ensemble(
+        views={"percentiles": STANDARD_VIEWS["percentiles"]}, copies=0, pretrained=feature
+    )
 
 
 def direction(feature, samples, rate=RATE):
@@ -100,7 +103,7 @@ def test_length_does_not_stand_in_for_an_arbitrary_label(tiny, is_nested, tmp_pa
     clips = [tone(rng.uniform(200, 3000), n, 0.125 if n % 2 else 0.75) for n in range(60)]
     system = small(tiny[0])
     if is_nested:
-        system = Fusion(branches={"a": system}, channels=["mono"], inner_folds=2)
+        system = Fusion(branches={"a": system}, inner_folds=2)
     data = ascgpu.read(clips, labels, groups=range(60), rate=16000)
     classifier = ascgpu.fit(data, system, folds=2)
     assert classifier.results.parts["a/pretrained" if is_nested else "pretrained"]["accuracy"] < 65
