@@ -2,22 +2,39 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ascgpu.audio.arrays import Origin
 from ascgpu.core import kinds
 from ascgpu.core.errors import UserError
-from ascgpu.data.corpus import Clip, Corpus, absolute
+from ascgpu.data.corpus import Clip, Corpus, DataSettings, absolute
 from ascgpu.data.readers.folder import find_with_notes
 from ascgpu.data.readers.layouts import Lists, Spans, layout_of
-from ascgpu.data.readers.lists import collected, origins_of, read_lists, require_list
+from ascgpu.data.readers.lists import clips_of, collected, origins_of, read_lists, require_list
 from ascgpu.data.readers.table import read_paths
 from ascgpu.runtime.store import Store
 
 Place = str | os.PathLike[str]
 _TABLES = ".csv", ".tsv", ".txt"
+
+
+def _listed(
+    source: Iterable[Any], rate: int | None, settings: dict[str, Any]
+) -> tuple[Lists, list[Origin]]:
+    require_list("The recordings", source)
+    recordings = collected(source)
+    has_arrays = not all(isinstance(recording, str | os.PathLike) for recording in recordings)
+    if settings.get("input", "audio") != "audio":
+        settings = settings | ({"frame_rate": rate} if rate else {})
+    elif not has_arrays:
+        settings = settings | {"rate": rate}
+    layout: Lists = kinds.make(Lists, settings, "A list of recordings")
+    rate = rate if layout.input == "audio" else layout.frame_rate
+    return layout, origins_of(recordings, rate, layout.input)
 
 
 def read(
@@ -59,19 +76,33 @@ def read(
         )
     if labels is None:
         raise UserError("A list of recordings needs its labels: read(recordings, labels).")
-    require_list("The recordings", source)
-    recordings = collected(source)
-    has_arrays = not all(isinstance(recording, str | os.PathLike) for recording in recordings)
-    if settings.get("input", "audio") != "audio":
-        settings |= {"frame_rate": rate} if rate else {}
-    elif not has_arrays:
-        settings |= {"rate": rate}
-    layout: Lists = kinds.make(Lists, settings, "A list of recordings")
-    origins = origins_of(
-        recordings, rate if layout.input == "audio" else layout.frame_rate, layout.input
-    )
+    layout, origins = _listed(source, rate, settings)
     corpus = read_lists(origins, labels, groups, fold_names, names, start, end, tags or {})
     return layout.completed(corpus, Store.at(None))
+
+
+def read_unlabelled(
+    source: Iterable[Any] | Corpus,
+    *,
+    start: Iterable[float | None] | None = None,
+    end: Iterable[float | None] | None = None,
+    rate: int | None = None,
+    **settings: Any,
+) -> Corpus:
+    """As `read` of a list, but with one clip for each entry, in their order."""
+    if isinstance(source, str | os.PathLike):
+        raise UserError(
+            "The recordings must be a list, as the answer gives places in it. For a folder, use "
+            f"[clip.path for clip in ascgpu.find({os.fspath(source)!r}).clips]."
+        )
+    if isinstance(source, Corpus):
+        if start is not None or end is not None:
+            raise UserError("start and end go with a list of recordings.")
+        own = {field.name: getattr(source.settings, field.name) for field in fields(DataSettings)}
+        given = own | settings | ({"rate": rate} if rate else {})
+        return replace(source, settings=kinds.make(Lists, given, "A list of recordings"))
+    layout, origins = _listed(source, rate, settings)
+    return Corpus(clips_of(origins, start, end), settings=layout)
 
 
 def find(places: Place | Iterable[Place], *, input: str = "audio") -> Corpus:

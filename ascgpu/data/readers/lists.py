@@ -4,6 +4,7 @@ import copy
 import math
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -60,14 +61,25 @@ def _entries(name: str, values: Iterable[Any], count: int) -> list[Any]:
     return entries
 
 
+def _is_blank(entry: object) -> bool:
+    is_nan = isinstance(entry, float) and math.isnan(entry)
+    return entry is None or is_nan or not str(entry).strip()
+
+
 def texts_of(name: str, values: Iterable[Any], count: int) -> list[str]:
     """A column of `count` labels, groups or folds, as text."""
     entries = _entries(name, values, count)
     for place, entry in enumerate(entries):
-        is_blank = not str(entry).strip() or (isinstance(entry, float) and math.isnan(entry))
-        if is_blank or not isinstance(entry, str | int | float | os.PathLike):
+        if _is_blank(entry) or not isinstance(entry, str | int | float | os.PathLike):
             raise UserError(f"{name}[{place}] must be a text or a number; got {entry!r}.")
     return [clean(str(entry)) for entry in entries]
+
+
+def labels_or_none(values: Iterable[Any], count: int) -> list[str | None]:
+    """None for an entry that is None, NaN or empty, as a table's empty cells come."""
+    entries = _entries("labels", values, count)
+    texts = texts_of("labels", ["none" if _is_blank(e) else e for e in entries], count)
+    return [None if _is_blank(e) else text for e, text in zip(entries, texts, strict=True)]
 
 
 def _file_names(paths: list[Path]) -> list[str]:
@@ -94,6 +106,20 @@ def _spans(
     return spans
 
 
+def clips_of(
+    origins: list[Origin], start: Iterable[Any] | None, end: Iterable[Any] | None
+) -> list[Clip]:
+    """One for each entry. Files are named by their paths, and arrays by their places."""
+    if not origins:
+        raise UserError("There are no recordings in the list.")
+    paths = [origin for origin in origins if isinstance(origin, Path)]
+    names = _file_names(paths) if len(paths) == len(origins) else map(str, range(len(origins)))
+    return [
+        Clip.of(origin.absolute() if isinstance(origin, Path) else origin, name, **span)
+        for origin, name, span in zip(origins, names, _spans(start, end, len(origins)), strict=True)
+    ]
+
+
 def read_lists(
     origins: list[Origin],
     labels: Iterable[Any],
@@ -104,41 +130,34 @@ def read_lists(
     end: Iterable[Any] | None,
     tags: Mapping[str, Iterable[Any]],
 ) -> Corpus:
-    count = len(origins)
-    if not count:
-        raise UserError("There are no recordings in the list.")
-    paths = [origin for origin in origins if isinstance(origin, Path)]
-    if names is not None:
-        titles = texts_of("names", names, count)
-        if len(set(titles)) < count:
-            raise UserError("Each of the names must be different.")
-    else:
-        titles = _file_names(paths) if len(paths) == count else [*map(str, range(count))]
+    clips, count = clips_of(origins, start, end), len(origins)
+    titles = [clip.name for clip in clips] if names is None else texts_of("names", names, count)
+    if names is not None and len(set(titles)) < count:
+        raise UserError("Each of the names must be different.")
     if not isinstance(tags, Mapping):
         raise UserError('tags must be lists by name, as in tags={"site": [...]}.')
     by_tag = {str(tag): texts_of(f"tags[{tag!r}]", values, count) for tag, values in tags.items()}
     columns = zip(
-        origins,
+        clips,
         titles,
         texts_of("labels", labels, count),
         [None] * count if groups is None else texts_of("groups", groups, count),
         [None] * count if folds is None else texts_of("folds", folds, count),
-        _spans(start, end, count),
         strict=True,
     )
     clips = [
-        Clip.of(
-            origin.absolute() if isinstance(origin, Path) else origin,
-            name,
+        replace(
+            clip,
+            path=Path(name) if clip.samples else clip.path,
+            name=name,
             label=label,
             group=group,
             tests=(fold_name(fold),) if fold else (),
             tags={tag: values[place] for tag, values in by_tag.items()},
-            **span,
         )
-        for place, (origin, name, label, group, fold, span) in enumerate(columns)
+        for place, (clip, name, label, group, fold) in enumerate(columns)
     ]
-    is_named = names is not None or len(paths) == count
+    is_named = names is not None or not any(clip.samples for clip in clips)
     return Corpus(
         without_repeats(clips) if is_named else clips, () if groups is None else ("the given list",)
     )

@@ -1,0 +1,1 @@
+"""From recordings without labels to a table of them: picking, searching, and the page."""
