@@ -8,6 +8,7 @@ import ascgpu
 from ascgpu.cli.guard import guarded
 
 COMMANDS = {
+    "label": "label a folder of recordings in the browser, the most useful clips first",
     "train": "cross-validate a system on labelled recordings, and save a model",
     "predict": "label recordings with a saved model",
     "evaluate": "score a saved model on a new labelled set",

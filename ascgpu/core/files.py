@@ -68,7 +68,7 @@ def _is_formula(text: str) -> bool:
     return text.lstrip("'").lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
 
 
-def _as_text(cell: object) -> object:
+def as_text(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return "'" + cell if isinstance(cell, str) and _is_formula(cell) else cell
 
@@ -80,7 +80,7 @@ def cell_value(text: str) -> str:
 
 def csv_line(cells: Sequence[object]) -> str:
     line = io.StringIO()
-    csv.writer(line).writerow(map(_as_text, cells))
+    csv.writer(line).writerow(map(as_text, cells))
     return line.getvalue().removesuffix("\r\n") + "\n"
 
 

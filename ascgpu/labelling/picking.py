@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ascgpu.core.settings import Count, Seed, checked
-from ascgpu.data.corpus import Clip, Corpus
+from ascgpu.data.corpus import Corpus
 from ascgpu.data.links import members_by_key
 from ascgpu.data.readers.lists import labels_or_none
 from ascgpu.data.spans.checks import times_of
@@ -96,10 +96,9 @@ class Picker:
         return picks
 
 
-def overlap(one: Clip, other: Clip) -> float:
-    """The seconds that two clips of a recording share. Neighbours' rounding counts for none."""
-    (start, end), (first, last) = times_of(one), times_of(other)
-    seconds = min(end, last) - max(start, first)
+def overlap(one: tuple[float, float], other: tuple[float, float]) -> float:
+    """The seconds that two stretches share. Neighbours' rounding counts for none."""
+    seconds = min(one[1], other[1]) - max(one[0], other[0])
     return seconds if seconds > 0.002 else 0.0
 
 
@@ -126,7 +125,8 @@ def suggest(
         known = {row: label for row, place in enumerate(pool.places) if (label := given[place])}
         seen = {*known}
         for rows in members_by_key(clip.path for clip in pool.clips):
-            heard = [pool.clips[row] for row in rows if row in known]
-            seen |= {int(r) for r in rows if any(overlap(pool.clips[r], clip) for clip in heard)}
+            times = {row: times_of(pool.clips[row]) for row in rows.tolist()}
+            heard = [times[row] for row in times if row in known]
+            seen |= {row for row in times if any(overlap(times[row], span) for span in heard)}
         ridge = Ridge(pool.vectors, known) if known else None
         return pool.located(Picker(pool.vectors, seed).pick(count, seen, ridge))

@@ -108,7 +108,7 @@ def pool_of(corpus: Corpus, pretrained: Choice | None = None) -> Pool:
     corpus = cut(corpus) if settings.clip_seconds else corpus
     # A file is read forwards, and once, if its clips follow each other.
     clips = sorted(corpus.clips, key=lambda clip: (str(clip.path), clip.start))
-    failures, silent, views = dict(corpus.failures), {}, _views(corpus)
+    failures, silent, views = dict(corpus.failures), dict[str, str](), _views(corpus)
     loaded = load(clips, [*views, *heard], corpus.source) if clips else None
     for clip, cause in loaded.failures.values() if loaded is not None else ():
         (silent if isinstance(cause, Silent) else failures)[clip.name] = str(cause)

@@ -51,7 +51,9 @@ def _example_clip(example: Any, settings: dict[str, Any]) -> Clip:
     recording, start, end = example if is_stretch else (example, None, None)
     (clip,) = read_with_runtime([recording], settings | {"start": [start], "end": [end]})[0].clips
     span = clip.span and replace(clip.span, place=_EXAMPLE)
-    return replace(clip, path=Path(_EXAMPLE) if clip.samples else clip.path, name=_EXAMPLE, span=span)
+    return replace(
+        clip, path=Path(_EXAMPLE) if clip.samples else clip.path, name=_EXAMPLE, span=span
+    )
 
 
 def search(

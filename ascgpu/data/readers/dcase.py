@@ -8,7 +8,8 @@ from pathlib import Path, PureWindowsPath
 from ascgpu.core.errors import UserError
 from ascgpu.data.corpus import Clip, Corpus, clean
 from ascgpu.data.readers.folder import is_clutter
-from ascgpu.data.readers.table import Files, read_rows
+from ascgpu.data.readers.listed_files import Files
+from ascgpu.data.readers.table import read_rows
 
 _TUT_NAME = re.compile(r"([a-z]\d+)_\d+_\d+")  # recording_start_end, as TUT defines it
 _TAU_NAME = re.compile(r"[a-z_]+-(?P<city>[a-z]+)-(?P<location>\d+)-\d+-(?P<device>\w+)")

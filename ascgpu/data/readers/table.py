@@ -3,10 +3,8 @@
 import csv
 import io
 import math
-import os
 import re
-import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,6 +13,7 @@ from typing import Any
 from ascgpu.core.errors import UserError, listing
 from ascgpu.core.files import cell_value
 from ascgpu.data.corpus import MOST_CLIPS, Clip, Corpus, Span, clean
+from ascgpu.data.readers.listed_files import Files
 from ascgpu.data.readers.times import is_time, span_of
 
 # A column with the role's own name wins. Among the other names there must be no choice to make.
@@ -101,7 +100,7 @@ def _candidates(header: list[str], role: str, chosen: str | None) -> list[int]:
     return exact if exact or chosen else usual
 
 
-def _unit_of(path: Path, role: str, name: str) -> float:
+def unit_of(path: Path, role: str, name: str) -> float:
     """In seconds. A column that the user chose may give its unit as its last word."""
     match = _named_as(role, name)
     word = (match["before"] or match["after"]) if match else re.sub(r".*[\W_](?=\w)", "", name)
@@ -116,13 +115,14 @@ def _unit_of(path: Path, role: str, name: str) -> float:
     return unit
 
 
-def _find_header(path: Path, chosen: Mapping[str, str | None], needed: list[str]) -> list[Row]:
-    """The rows from the header on, under the delimiter that makes a header appear."""
-    text = text_of(path)
+def find_header(
+    path: Path, text: str, chosen: Mapping[str, str | None], needed: list[str]
+) -> tuple[str, list[Row]]:
+    """The delimiter that makes a header appear, and the rows from the header on."""
     for delimiter in ",;\t":
         for place, (_, cells) in enumerate(islice(_parse(path, text, delimiter), 100)):
             if all(_candidates(cells, role, chosen.get(role)) for role in needed):
-                return _limited(path, text, delimiter, place + 1)[place:]
+                return delimiter, _limited(path, text, delimiter, place + 1)[place:]
     if "label" not in needed:
         raise UserError(f"{path} has no header row with the column path. Add one.")
     raise UserError(
@@ -133,18 +133,19 @@ def _find_header(path: Path, chosen: Mapping[str, str | None], needed: list[str]
 
 
 @dataclass(frozen=True)
-class _Record:
+class Record:
     line: int
     cells: dict[str, str]  # by role
     others: list[tuple[str, str]]  # the columns without a role: their names and cells
 
+    @property
+    def is_picked(self) -> bool:
+        return any(cell for name, cell in self.others if name == PICKED)
 
-def _read_records(
-    path: Path, chosen: Mapping[str, str | None], roles: list[str]
-) -> tuple[dict[str, str], list[_Record]]:
-    """The name of each role's column, and the rows."""
-    needed = [role for role in roles if role in ("path", "label")]
-    (_, header), *rows = _find_header(path, chosen, needed)
+
+def columns_of(
+    path: Path, header: list[str], chosen: Mapping[str, str | None], roles: Iterable[str]
+) -> dict[str, int]:
     columns = {}
     for role in roles:
         candidates = _candidates(header, role, chosen.get(role))
@@ -170,62 +171,46 @@ def _read_records(
             "end. Add the other, name it with data.start_column or data.end_column, or use "
             "data.whole_files=true."
         )
-    records, width = [], max(index for index, cell in enumerate(header) if cell) + 1
-    for line, cells in rows:
-        if cells == header:  # two tables pasted together
-            continue
-        if any(cells[len(header) :]):
-            raise UserError(
-                f"{path}, line {line}: more cells than the header's {width}. "
-                "Put quotes around text that holds the delimiter."
-            )
-        record = {role: cell_value("".join(cells[i : i + 1])) for role, i in columns.items()}
-        if any("\n" in text for text in record.values()):
-            raise UserError(f"{path}, line {line}: a cell runs over lines. Is a quote left open?")
-        padded = cells + [""] * len(header)
-        others = [(name, padded[i]) for i, name in enumerate(header) if i not in columns.values()]
-        records.append(_Record(line, record, others))
+    return columns
+
+
+def record_of(path: Path, row: Row, header: list[str], columns: dict[str, int]) -> Record:
+    line, cells = row
+    if any(cells[len(header) :]):
+        width = max(index for index, cell in enumerate(header) if cell) + 1
+        raise UserError(
+            f"{path}, line {line}: more cells than the header's {width}. "
+            "Put quotes around text that holds the delimiter."
+        )
+    by_role = {role: cell_value("".join(cells[i : i + 1])) for role, i in columns.items()}
+    if any("\n" in text for text in by_role.values()):
+        raise UserError(f"{path}, line {line}: a cell runs over lines. Is a quote left open?")
+    padded = cells + [""] * len(header)
+    others = [(name, padded[i]) for i, name in enumerate(header) if i not in columns.values()]
+    return Record(line, by_role, others)
+
+
+def _read_records(
+    path: Path, chosen: Mapping[str, str | None], roles: list[str]
+) -> tuple[dict[str, str], list[Record]]:
+    """The name of each role's column, and the rows."""
+    needed = [role for role in roles if role in ("path", "label")]
+    _, ((_, header), *rows) = find_header(path, text_of(path), chosen, needed)
+    columns = columns_of(path, header, chosen, roles)
+    # The header comes again where two tables were pasted together.
+    records = [record_of(path, row, header, columns) for row in rows if row[1] != header]
     if not records:
         raise UserError(f"{path} lists no recordings: it has only its header.")
     for role in (role for role in columns if role not in _TIMES):
-        blank = [record.line for record in records if not record.cells[role]]
-        if blank and (role in needed or len(blank) < len(records)):
+        # The labelling page cannot know the group or the fold of a row that it adds.
+        due = [record for record in records if role in needed or not record.is_picked]
+        blank = [record.line for record in due if not record.cells[role]]
+        if blank and (role in needed or len(blank) < len(due)):
             raise UserError(
                 f"{path}, line {blank[0]}: the {header[columns[role]]!r} cell is empty "
                 f"({len(blank)} such). Fill it in, or delete the row."
             )
     return {role: header[index] for role, index in columns.items()}, records
-
-
-class Files:
-    """The files that a list names below `root`, however it and the disk encode their accents."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self._entries: dict[Path, dict[str, str]] = {}
-
-    def _spelled(self, folder: Path, part: str) -> str:
-        if part.isascii() or os.path.lexists(folder / part):
-            return part
-        if folder not in self._entries:
-            try:
-                self._entries[folder] = {_composed(p.name): p.name for p in folder.iterdir()}
-            except OSError:  # the file is reported as missing when it is read
-                self._entries[folder] = {}
-        return self._entries[folder].get(_composed(part), part)
-
-    def clip(self, listed: str, label: str = "", **facts: Any) -> Clip:
-        name = Path(listed.replace("\\", "/"))
-        path = self.root / name
-        if not listed.isascii():
-            path = self.root
-            for part in name.parts:
-                path /= self._spelled(path, part)
-        return Clip(path, _composed(name.as_posix()), clean(label), **facts)
-
-
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
 
 
 def fold_name(text: str) -> str:
@@ -234,7 +219,7 @@ def fold_name(text: str) -> str:
     return str(int(number[1])) if number else clean(text)
 
 
-def _padding(record: _Record) -> tuple[float, float] | None:
+def _padding(record: Record) -> tuple[float, float] | None:
     """A run's labels.csv gives it, so that a row is the very clip that was scored."""
     cells = dict(record.others)
     try:
@@ -262,7 +247,7 @@ def span_fields(
 
 
 def _tags(
-    path: Path, record: _Record, names: dict[str, str], wanted: Sequence[str]
+    path: Path, record: Record, names: dict[str, str], wanted: Sequence[str]
 ) -> dict[str, str]:
     columns = [*record.others, *((names[role], cell) for role, cell in record.cells.items())]
     cells = {plain_name(name): cell for name, cell in columns}
@@ -273,9 +258,9 @@ def _tags(
     return {tag: clean(cell_value(cells[plain_name(tag)])) for tag in wanted}
 
 
-def _require_one_row_a_file(path: Path, clips: list[Clip], records: list[_Record]) -> None:
+def _require_one_row_a_file(path: Path, clips: list[Clip], records: list[Record]) -> None:
     """Rows that differ about one whole file are likely spans, under names that are not known."""
-    firsts: dict[Path, _Record] = {}
+    firsts: dict[Path, Record] = {}
     for clip, record in zip(clips, records, strict=True):
         first = record if clip.span else firsts.setdefault(clip.path, record)
         if first.others != record.others:
@@ -312,7 +297,7 @@ def read_table(
     files = Files(root or path.parent)
     roles = [role for role in NAMES if not (whole_files and role in _TIMES)]
     names, records = _read_records(path, chosen, roles)
-    units = [_unit_of(path, role, names[role]) for role in _TIMES if role in names]
+    units = [unit_of(path, role, names[role]) for role in _TIMES if role in names]
     clips = [
         files.clip(
             record.cells["path"],
@@ -320,7 +305,7 @@ def read_table(
             group=clean(record.cells.get("group", "")) or None,
             tests=(fold_name(record.cells["fold"]),) if record.cells.get("fold") else (),
             tags=_tags(path, record, names, tags) if tags else {},
-            is_picked=bool(dict(record.others).get(PICKED)),
+            is_picked=record.is_picked,
             **span_fields(
                 f"{path.name}, line {record.line}",
                 record.cells.get("start", ""),
