@@ -7,8 +7,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from ascgpu.audio.arrays import Samples, open_origin
+from ascgpu.audio.cursor import Cursor
+from ascgpu.audio.formats import Source, to_floats
 from ascgpu.classifier import Classifier
 from ascgpu.core.errors import UserError
+from ascgpu.data.corpus import Clip
 from ascgpu.labelling.guessing import Guesser
 from ascgpu.labelling.history import Answer
 from ascgpu.labelling.label_table import Stretch
@@ -19,12 +23,21 @@ from ascgpu.labelling.search import best, like_rows, like_text
 from ascgpu.report import media
 
 _MARGIN = 1.0  # seconds that are played before and after an event
+_SLOWER = 10
 _RECENT = 20  # guesses that the page shows one by one
 
 
 class Search(BaseModel):
     like: Stretch | None = None
     text: str | None = None
+
+
+def _slowed(clip: Clip, start: float, seconds: float) -> media.Sound | None:
+    """Time expansion, by which ultrasound can be heard."""
+    with open_origin(clip.origin, Source(), header_only=True) as recording:
+        values = to_floats(Cursor(recording).read(start, start + seconds), recording.format)
+        samples = Samples.of(values, recording.format.rate // _SLOWER, "audio")
+    return media.sound_at(samples, 0.0, None, longest=seconds * _SLOWER)
 
 
 class Labeller:
@@ -56,8 +69,8 @@ class Labeller:
     def view(self, search: Search, stay: Stretch | None = None) -> dict[str, Any]:
         """With the next clip, or with the one that is to `stay`."""
         records, offers, history = self.records, self._offers, self.records.history
-        labels, classes, counts = records.table.labels, records.classes, Counter[str]()
-        counts.update(labels.values())
+        labels, classes = records.table.labels, records.classes
+        counts = Counter(labels.values())
         settled, known = offers.settled_by(labels)
         skipped = {offers.rows[stretch] for stretch in records.skipped if stretch in offers.rows}
         seen, ridge = settled | skipped, Ridge(self._pool.vectors, known) if known else None
@@ -99,9 +112,11 @@ class Labeller:
         self._row(clip)
         self.records.add(Answer(stretch=clip, label=label, picked_by=picked_by, guess=guess))
 
-    def sound(self, clip: Stretch) -> dict[str, Any]:
+    def sound(self, clip: Stretch, slowed: bool = False) -> dict[str, Any]:
         offered, margin = self._offers.clips[self._row(clip)], _MARGIN * self._offers.are_events
         sound = media.sound_at(offered.origin, offered.start, offered.end, margin, LONGEST)
+        if sound and slowed:
+            sound = _slowed(offered, max(0.0, offered.start - margin), sound.seconds)
         if not sound:
             raise UserError(f"{offered.path} cannot be read any more. Skip it.")
         return asdict(sound)

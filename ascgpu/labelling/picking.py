@@ -1,9 +1,10 @@
 """`ascgpu.suggest`: which clips to label next, by greedy facility location.
 
-A clip is worth as much as it brings the others nearer to a labelled one. Those that a kernel ridge
-is unsure of count most. Doubt alone would pick outliers.
+A clip is worth as much as it brings the others nearer to a labelled one. Those count most that a
+kernel ridge is unsure of, or gives to a class with few labels.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -40,6 +41,8 @@ class Ridge:
         self.classes, numbers, sizes = np.unique(
             [labels[row] for row in rows], return_inverse=True, return_counts=True
         )
+        counts = Counter(labels.values())
+        self._counts = torch.tensor([counts[name] for name in self.classes])
         self._centres, self._chance = vectors[rows], 1 / len(sizes)
         self._boosts = torch.from_numpy((sizes.mean() / sizes) ** Ensemble.rarity).float()
         targets = torch.eye(len(sizes))[numbers] - self._chance
@@ -49,6 +52,13 @@ class Ridge:
         """[clips, classes], near 1 for the right class and near 0 for the others."""
         scores = kernel_scores(vectors, self._centres, self._weights, Ensemble.gamma)
         return (scores + self._chance) * self._boosts
+
+    def need(self, vectors: Tensor) -> Tensor:
+        """[clips] how much each wants a labelled neighbour."""
+        if len(self.classes) < 2:
+            return torch.ones(len(vectors))
+        scores, guesses = self.scores(vectors).topk(2)
+        return torch.exp((scores[:, 1] - scores[:, 0]) / _DOUBT) / self._counts[guesses[:, 0]]
 
 
 class Picker:
@@ -61,7 +71,8 @@ class Picker:
     def _sample(self, rows: np.ndarray) -> None:
         self._rows = np.sort(rows[:_MOST_CANDIDATES])  # [S]
         self._candidates = self._vectors[self._rows]
-        self._cosines = inner(self._candidates, self._candidates)
+        # What a clip would gain for itself is left out, as it favours outliers.
+        self._cosines = inner(self._candidates, self._candidates).fill_diagonal_(-1)
         self._seen, self._nearest = set[int](), torch.full((len(self._rows),), -1.0)
 
     def _nearest_to(self, seen: set[int]) -> Tensor:
@@ -82,14 +93,13 @@ class Picker:
         if is_open.sum() < min(len(unseen), _MOST_CANDIDATES // 2):
             self._sample(unseen)
             is_open = np.ones(len(self._rows), bool)
-        nearest, weights, picks = self._nearest_to(seen), torch.ones(len(self._rows)), list[int]()
-        if ridge and len(ridge.classes) > 1:
-            best, second = ridge.scores(self._candidates).topk(2).values.T
-            weights = torch.exp((second - best) / _DOUBT)
+        nearest, picks = self._nearest_to(seen), list[int]()
+        weights = ridge.need(self._candidates) if ridge else torch.ones(len(self._rows))
         while len(picks) < count and is_open.any():
             gains = ((self._cosines - nearest).clamp_(min=0) @ weights).numpy()
             place = int(np.where(is_open, gains, -1).argmax())
-            nearest, is_open[place] = nearest.maximum(self._cosines[place]), False
+            nearest = nearest.maximum(self._cosines[place])
+            nearest[place], is_open[place] = 1, False
             picks.append(int(self._rows[place]))
         if len(picks) < min(count, len(unseen)):  # more were asked for than the sample holds
             picks += self.pick(count - len(picks), seen | {*picks}, ridge)

@@ -124,6 +124,11 @@ def test_names_stay_text_and_fifty_classes_fit_a_phone(tmp_path, serve, open_tab
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         assert page.locator("b, img").count() == 1
         files.append(shown(page))
+        assert page.is_visible("#slow") == (files[-1] == "=bat.flac")
+        if page.is_visible("#slow"):
+            page.check("#slowed")
+            page.wait_for_function("() => audio.duration > 4.9")
+            settle(page)
         press(page, key)
     expect(page.locator("#finished")).to_be_visible()
 

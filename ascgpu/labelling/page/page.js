@@ -10,6 +10,7 @@ const COMMAND_KEYS = {
   Escape: "stop-search", ".": "alike", "-": "reject",
 };
 const FIELD_KEYS = { "+": "new-class", "/": "words" };
+const HIGHEST_PLAYED = 24000;  // Hz
 const STOPPED = "The server has stopped. Your earlier answers are saved: " +
   "run the same command again, and use the address that it prints.";
 
@@ -79,8 +80,11 @@ async function loadSound() {
   $("mark").hidden = true;
   if (!view.clip) return;
   const sound = await call("sound", { clip: view.clip.stretch });
+  $("slow").hidden = sound.top <= HIGHEST_PLAYED;
+  const slowed = !$("slow").hidden && $("slowed").checked;
+  const { audio } = slowed ? await call("sound", { clip: view.clip.stretch, slowed }) : sound;
   $("spectrogram").src = sound.picture;
-  $("audio").src = sound.audio;
+  $("audio").src = audio;
   $("top").textContent = `${+(sound.top / 1000).toFixed(1)} kHz`;
   if (sound.marked) {
     const [from, to] = sound.marked;
@@ -130,7 +134,7 @@ function drawClasses() {
     const edit = element("button", "rename", "✎");
     edit.title = edit.ariaLabel = `Rename ${name}`;
     edit.onclick = () => rename(name, count);
-    return element("li", "", choose, edit);
+    return element("li", name.length > 20 ? "long" : "", choose, edit);
   }));
 }
 
@@ -139,7 +143,8 @@ function drawProgress() {
   const counts = { labelled: view.labelled, skipped: view.skipped, left: view.left, "silent or unreadable": view.unusable };
   $("progress").textContent = Object.entries(counts).filter(([word, count]) => count || word === "labelled")
     .map(([word, count]) => `${count.toLocaleString("en")} ${word}`).join(" · ");
-  $("guesses").textContent = all ? `The guess was right before ${right} of ${plural(all, "answer")}. Lately:` : "";
+  $("guesses").textContent = `The guess was right before ${right} of ${plural(all, "answer")}. Lately:`;
+  $("record").hidden = !all;
   $("recent").replaceChildren(...recent.map((hit) => element("span", hit ? "right" : "wrong", hit ? "✓" : "✗")));
   $("lost").hidden = !view.lost;
   $("lost-text").textContent = `The table has lost ${plural(view.lost, "answer")} given here. ` +
@@ -202,6 +207,7 @@ $("picture").onclick = (event) => {
   const { left, width } = $("picture").getBoundingClientRect();
   play((($("audio").duration || 0) * (event.clientX - left)) / width);
 };
+$("slowed").onchange = () => step(loadSound).then(() => $("slowed").blur());
 $("audio").onplay = moveCursor;
 $("alike").onclick = () => searchFor({ like: view.clip.stretch }, `Clips like ${view.clip.name}`);
 $("stop-search").onclick = () => searchFor({}, "");
@@ -236,8 +242,8 @@ document.addEventListener("click", (event) => event.detail && event.target.close
 $("audio").onfocus = () => $("audio").blur();
 
 document.addEventListener("keydown", (event) => {
-  if (event.target.matches("input")) return void (event.key === "Escape" && event.target.blur());
-  const isOwn = event.target.matches("button, summary") && ["Enter", " "].includes(event.key);
+  if (event.target.matches("form input")) return void (event.key === "Escape" && event.target.blur());
+  const isOwn = event.target.matches("button, summary, #slowed") && ["Enter", " "].includes(event.key);
   if (isOwn || event.ctrlKey || event.metaKey || event.altKey) return;
   const letter = event.key.toLowerCase();  // so that Caps Lock chooses no other class
   const place = CLASS_KEYS.indexOf(event.shiftKey && LETTERS.includes(letter) ? `⇧${letter}` : letter);
