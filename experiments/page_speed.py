@@ -37,7 +37,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         table = Path(scratch, "labels.csv")
         write_csv(table, [("path", "label"), *((paths[row], row % 10) for row in rows)])
-        line = [sys.executable, "-m", "ascgpu.label", args.folder, "--labels", table, "--no-browser"]
+        line = [
+            sys.executable,
+            "-m",
+            "ascgpu.label",
+            args.folder,
+            "--labels",
+            table,
+            "--no-browser",
+        ]
         start = time.perf_counter()
         server = subprocess.Popen([*line, "--classes=0,1,2,3,4,5,6,7,8,9"], stdout=subprocess.PIPE)
         try:

@@ -26,6 +26,7 @@ from ascgpu.systems import Ensemble
 
 _MOST_CANDIDATES = 3000  # the work is quadratic in them
 _MOST_CENTRES = 500  # labels that the ridge learns from, so that it keeps up with a person
+_CACHED_ROWS = 64
 _DOUBT = 0.15  # the margin at which a clip counts for 1/e
 
 
@@ -96,7 +97,8 @@ class Picker:
         nearest, picks = self._nearest_to(seen), list[int]()
         weights = ridge.need(self._candidates) if ridge else torch.ones(len(self._rows))
         while len(picks) < count and is_open.any():
-            gains = ((self._cosines - nearest).clamp_(min=0) @ weights).numpy()
+            blocks = self._cosines.split(_CACHED_ROWS)
+            gains = torch.cat([(some - nearest).clamp_(min=0) @ weights for some in blocks]).numpy()
             place = int(np.where(is_open, gains, -1).argmax())
             nearest = nearest.maximum(self._cosines[place])
             nearest[place], is_open[place] = 1, False

@@ -1,5 +1,6 @@
 """The table and its history, kept in step, for any number of tabs and servers."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,7 +49,9 @@ class Records:
                 yield
         except Timeout as error:
             raise UserError(f"Another `ascgpu label` is holding {self.table.path}.") from error
-        except PermissionError as error:
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
             raise UserError(
                 f"{error.filename} is locked or read-only. Close it in the program that has it "
                 "open, or choose another place with --labels."

@@ -50,10 +50,9 @@ def _example_clip(example: Any, settings: dict[str, Any]) -> Clip:
     is_stretch = isinstance(example, tuple) and len(example) == 3
     recording, start, end = example if is_stretch else (example, None, None)
     (clip,) = read_with_runtime([recording], settings | {"start": [start], "end": [end]})[0].clips
-    span = clip.span and replace(clip.span, place=_EXAMPLE)
-    return replace(
-        clip, path=Path(_EXAMPLE) if clip.samples else clip.path, name=_EXAMPLE, span=span
-    )
+    name = _EXAMPLE if clip.samples else f"{_EXAMPLE} {clip.name}"
+    span = clip.span and replace(clip.span, place=name)
+    return replace(clip, path=Path(name) if clip.samples else clip.path, name=name, span=span)
 
 
 def search(
@@ -85,6 +84,6 @@ def search(
         example = _example_clip(example_or_text, {"input": corpus.settings.input} | settings)
         pool = pool_of(replace(corpus, clips=[*corpus.clips, example]), pretrained)
         if not (own := np.flatnonzero(pool.places == len(corpus)).tolist()):
-            cause = next(c for name, c in pool.failures.items() if name.startswith(_EXAMPLE))
-            raise UserError(f"{_EXAMPLE} {cause}.")
+            cause = next(c for name, c in pool.failures.items() if name.startswith(example.name))
+            raise UserError(f"{example.name} {cause}.")
         return pool.located(best(like_rows(pool, own), own, count))
