@@ -67,7 +67,7 @@ class LabelTable:
         self._delimiter, ((first, header), *_) = table.find_header(
             self.path, text, {}, ["path", "label"]
         )
-        self._columns = table.columns_of(self.path, header, {}, _ROLES)
+        roles = table.columns_of(self.path, header, {}, _ROLES)
         # A quote that is left open would swallow the rows after it, and we would write that back.
         reader = csv.reader(
             io.StringIO(text), delimiter=self._delimiter, skipinitialspace=True, strict=True
@@ -80,12 +80,15 @@ class LabelTable:
                 f"{self.path}, line {lines[-1][0] + 1}: {error}. Is a quote left open?"
             ) from error
         self._lines, self._header = [cells for _, cells in lines[1:]], dict(lines)[first]
+        self._columns = roles | {
+            table.PICKED: at for at in table.columns_named(header, table.PICKED)
+        }
         self._rows: dict[Stretch, list[list[str]]] = {}  # a stretch may be listed twice
         self.labels = {}
         for line, cells in lines:
             stripped = [cell.strip() for cell in cells]
             if line > first and any(stripped) and stripped != header:
-                record = table.record_of(self.path, (line, stripped), header, self._columns)
+                record = table.record_of(self.path, (line, stripped), header, roles)
                 self._rows.setdefault(stretch := self._stretch_of(record), []).append(cells)
                 self._note(stretch, clean(record.cells["label"]) or self.labels.get(stretch, ""))
 
@@ -111,15 +114,13 @@ class LabelTable:
 
     def _fill(self, row: list[str], name: str, text: str) -> None:
         """The cell of this role or name, in a column that is added if there is none."""
-        names = [cell.strip() for cell in self._header]
-        column = self._columns.get(name, names.index(name) if name in names else len(names))
-        if column == len(names):
+        if name not in self._columns:
+            column = self._columns[name] = len(self._header)
             for line in filter(lambda line: len(line) == column, self._lines):
                 line.append("")
             self._header[column] = name
-            self._columns |= {name: column} if name in _ROLES else {}
         row += [""] * (len(self._header) - len(row))
-        row[column] = str(files.as_text(text))
+        row[self._columns[name]] = str(files.as_text(text))
 
     def _new_row(self, stretch: Stretch) -> list[str]:
         self._lines.append(row := list[str]())
@@ -148,7 +149,6 @@ class LabelTable:
         """A row in which someone has filled other cells stays, without its label."""
         self._content = None
         rows, ours = self._rows[stretch], {*self._columns.values()}
-        ours |= {index for index, name in enumerate(self._header) if name.strip() == table.PICKED}
         if any(cell.strip() for row in rows for i, cell in enumerate(row) if i not in ours):
             return self.put([(stretch, "", "")])
         self._lines = [line for line in self._lines if not any(line is row for row in rows)]

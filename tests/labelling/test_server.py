@@ -168,6 +168,16 @@ def test_edits_by_hand_are_believed(folder, serve):
     assert deleted["name"] in [clip["name"] for clip in server.label(16)]
 
 
+def test_a_label_that_is_cleared_is_asked_again_and_does_not_stop_training(folder, serve):
+    server, table = serve(folder, *CLASSES), folder / "labels.csv"
+    *_, last = server.label(9)
+    header, *rows, _ = table.read_text().replace("picked_by", "Picked by").splitlines()
+    table.write_text("\n".join([header, *rows, f"{last['name']},,suggestion"]))
+    assert [clip.is_picked for clip in ascgpu.read(table).clips] == [True] * 8
+    assert server.label(2)[0] == last
+    assert [[*row] for row in read_csv(table)] == [["path", "label", "Picked by"]] * 10
+
+
 def test_classes_are_renamed_merged_and_removed_for_good(folder, serve):
     server = serve(folder, "--classes", "low,mid,high,typo")
     stale = server.view()["clip"]

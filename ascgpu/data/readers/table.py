@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -77,6 +78,7 @@ def read_rows(path: Path, delimiter: str) -> list[Row]:
     return _limited(path, text_of(path), delimiter, 1)
 
 
+@lru_cache(1024)  # it is asked of every row's column names
 def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "", clean(name).casefold())
 
@@ -140,7 +142,7 @@ class Record:
 
     @property
     def is_picked(self) -> bool:
-        return any(cell for name, cell in self.others if name == PICKED)
+        return any(cell and plain_name(name) == plain_name(PICKED) for name, cell in self.others)
 
 
 def columns_of(
@@ -199,6 +201,10 @@ def _read_records(
     columns = columns_of(path, header, chosen, roles)
     # The header comes again where two tables were pasted together.
     records = [record_of(path, row, header, columns) for row in rows if row[1] != header]
+    # A label that was cleared, so that the labelling page offers the clip again.
+    records = [
+        record for record in records if record.cells.get("label") != "" or not record.is_picked
+    ]
     if not records:
         raise UserError(f"{path} lists no recordings: it has only its header.")
     for role in (role for role in columns if role not in _TIMES):
