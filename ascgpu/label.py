@@ -43,7 +43,7 @@ def main() -> None:
         raise UserError(f"{args.folder} is not a folder.")
     kinds.import_plugins(args.plugin)
     from ascgpu.labelling.labeller import Labeller  # and torch
-    from ascgpu.labelling.offers import BACKGROUND, Offers
+    from ascgpu.labelling.offers import Offers, classes_of
     from ascgpu.labelling.records import Records, class_name
     from ascgpu.labelling.server import serve
     from ascgpu.labelling.trainer import Trainer
@@ -58,7 +58,7 @@ def main() -> None:
             f"{args.model} takes {model.source.input} arrays, and the page needs audio."
         )
     names = [class_name(name) for name in args.classes.split(",") if name.strip()]
-    names += [*model.classes, *[BACKGROUND] * model.detects_events] if model else []
+    names += classes_of(model) if model else []
     records = Records((args.labels or folder / "labels.csv").expanduser())
     with records.current():  # before any long work, as this shows a table that cannot be used
         records.add_classes([name for name in names if name not in records.history.renamed])
@@ -71,7 +71,9 @@ def main() -> None:
         if not args.no_browser:
             Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
-    trainer = Trainer(records.table.path, offers.pool.pretrained, options)
+    # A detector's events train a detector, which takes no pretrained network.
+    pretrained = None if offers.are_events else offers.pool.pretrained
+    trainer = Trainer(records.table.path, pretrained, options)
     serve(Labeller(records, offers, model), trainer, args.port, on_ready)
 
 

@@ -12,11 +12,11 @@ from ascgpu.audio.cursor import Cursor
 from ascgpu.audio.formats import Source, to_floats
 from ascgpu.classifier import Classifier
 from ascgpu.core.errors import UserError
-from ascgpu.data.corpus import Clip
+from ascgpu.data.corpus import BACKGROUND, Clip
 from ascgpu.labelling.guessing import Guesser
 from ascgpu.labelling.history import Answer
 from ascgpu.labelling.label_table import Stretch
-from ascgpu.labelling.offers import BACKGROUND, LONGEST, Offers
+from ascgpu.labelling.offers import LONGEST, Offers
 from ascgpu.labelling.picking import Picker, Ridge
 from ascgpu.labelling.records import Records
 from ascgpu.labelling.search import best, like_rows, like_text

@@ -9,7 +9,7 @@ import numpy as np
 
 from ascgpu.classifier import Classifier
 from ascgpu.core.errors import UserError, bad_files
-from ascgpu.data.corpus import Clip, Corpus, DataSettings
+from ascgpu.data.corpus import BACKGROUND, Clip, Corpus, DataSettings
 from ascgpu.data.headers import opened
 from ascgpu.data.spans.checks import span_name
 from ascgpu.features.pretrained import Choice
@@ -20,11 +20,17 @@ from ascgpu.reading import find
 from ascgpu.runtime import session
 from ascgpu.runtime.console import log
 
-BACKGROUND = "background"  # the label of a rejected event
 LONGEST = 45.0  # seconds in a clip that is labelled whole
 _USUAL_WINDOW, _LONGEST_WINDOW = 5.0, 30.0
 _AROUND_AN_EVENT = 0.5  # seconds that its embedding is of, at least
 _UNFIT_FOR_A_CELL = re.compile(r"^\s|[\\\r\n\udc80-\udcff]")
+
+
+def classes_of(model: Classifier) -> list[str]:
+    """A detector's end with the label of a rejected event, whatever it calls that class itself."""
+    if not model.detects_events:
+        return [*model.classes]
+    return [*(name for name in model.classes if name != model.background), BACKGROUND]
 
 
 def _files(folder: Path) -> Corpus:
@@ -54,9 +60,8 @@ def _events(files: Corpus, detector: Classifier) -> tuple[list[Clip], dict[str, 
     survey, events = detector.survey(files), {}
     for file in survey.files:
         for event in sorted(file.events, key=lambda event: event.probability):
-            if event.label in detector.classes and event.label != BACKGROUND:
-                name = span_name(file.name, event.start, event.end)
-                events[name] = Clip(file.path, name, event.label, start=event.start, end=event.end)
+            name = span_name(file.name, start := round(event.start, 3), end := round(event.end, 3))
+            events[name] = Clip(file.path, name, event.label, start=start, end=end)
     failures = files.failures | survey.failures
     if not events:
         raise UserError(
