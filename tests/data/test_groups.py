@@ -152,8 +152,9 @@ def test_the_smallest_sets_give_a_fold_for_each_clip_or_a_reason():
     clips = [Clip(Path(str(n)), str(n), "ab"[n // 3]) for n in range(6)]
     prints = prints_of([(n, 0) for n in range(6)])
     assert [len(fold.test) for fold in split_of(clips, prints).folds] == [2] * 3
-    with pytest.raises(UserError, match="No class has two groups"):
-        split_of([replace(c, group=c.label) for c in clips], prints)
+    lone = split_of([replace(c, group=c.label) for c in clips], prints)
+    assert not lone.folds
+    assert "No class has two groups" in lone.notes[0]
 
 
 def test_stated_groups_are_believed():

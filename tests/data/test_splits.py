@@ -105,7 +105,7 @@ def test_rare_classes_lower_the_folds_in_the_command_as_in_the_library(train, tm
     results = train.on_folder(root := tone_folder(tmp_path / "few", clips=3))
     assert (len(results["folds"]), results["accuracy"]) == (3, 100)
     assert len(ascgpu.fit(ascgpu.read(root), "svm").results.folds) == 3
-    train.folder_run(root, "data.group_level=0").fails("No class has two groups")
+    train.folder_run(root, "data.group_level=0", "final=false").fails("No class has two groups")
 
 
 def test_long_files_are_cut_into_clips_that_stay_with_their_file(train, tmp_path):

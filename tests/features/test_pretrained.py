@@ -22,6 +22,7 @@ from ascgpu.systems.hierarchy import Hierarchy
 from ascgpu.systems.mlp import Mlp
 from ascgpu.systems.svm import Svm
 from tests.helpers import command, python, tone
+from tests.tiny_clap import clap, clap_inputs, saved
 
 transformers = pytest.importorskip("transformers")
 
@@ -33,16 +34,6 @@ def ast():
     shape = {"max_length": 100, "num_mel_bins": 36}
     config = transformers.ASTConfig(**LAYERS, **shape, intermediate_size=16)
     return transformers.ASTForAudioClassification(config), transformers.ASTFeatureExtractor(**shape)
-
-
-def clap(fused=False):
-    audio = {"spec_size": 64, "num_mel_bins": 16, "window_size": 4, "enable_fusion": fused}
-    audio |= {"depths": [1, 1], "num_attention_heads": [1, 2], "patch_embeds_hidden_size": 8}
-    text = LAYERS | {"vocab_size": 8, "intermediate_size": 16}
-    config = transformers.ClapConfig(text_config=text, audio_config=audio | {"hidden_size": 16})
-    truncation = "fusion" if fused else "rand_trunc"
-    processor = transformers.ClapFeatureExtractor(16, max_length_s=1, truncation=truncation)
-    return transformers.ClapModel(config), processor
 
 
 def wav2vec2():
@@ -69,11 +60,10 @@ BUILDERS |= {"wav2vec2": wav2vec2, "whisper": whisper}
 @torch.no_grad()
 def reference(model, processor, samples):
     """The frames of one window, padding included, by transformers alone."""
+    if model.config.model_type == "clap":
+        return model.audio_model(**clap_inputs(processor, samples)).last_hidden_state[0].mean(1).T
     inputs = processor(samples, sampling_rate=processor.sampling_rate, return_tensors="pt")
     match model.config.model_type:
-        case "clap":
-            inputs["is_longer"][:] = False  # as CLAP was trained, up to its window
-            return model.get_audio_features(**inputs).pooler_output
         case "whisper":
             return model.get_encoder()(**inputs).last_hidden_state[0]
         case "wav2vec2":
@@ -99,16 +89,7 @@ def _offline(monkeypatch):
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     """For each architecture a folder, with the random model and the processor that it holds."""
-    saved = {}
-    for name, build in BUILDERS.items():
-        torch.manual_seed(0)
-        folder, (model, processor) = tmp_path_factory.mktemp(name), build()
-        for weights in model.parameters():  # or what starts at zero would go unchecked
-            weights.data += 0.1 * torch.randn_like(weights)
-        model.save_pretrained(folder)
-        processor.save_pretrained(folder)
-        saved[name] = folder, model.eval(), processor
-    return saved
+    return {name: saved(build, tmp_path_factory.mktemp(name)) for name, build in BUILDERS.items()}
 
 
 @pytest.fixture
@@ -149,11 +130,11 @@ def change_config(folder, **settings):
 
 
 @pytest.mark.parametrize(
-    "name,frames", [("ast", 4), ("clap", 1), ("fused_clap", 1), ("wav2vec2", 19), ("whisper", 20)]
+    "name,frames", [("ast", 6), ("clap", 32), ("fused_clap", 32), ("wav2vec2", 29), ("whisper", 30)]
 )
 def test_equals_the_models_own_processor_without_the_padding(tiny, name, frames):
     folder, model, processor = tiny[name]
-    samples = sound(0.4, 22050)
+    samples = sound(0.6, 22050)
     expected = reference(model, processor, soxr.resample(samples, 22050, processor.sampling_rate))
     assert_close(Pretrained(model=folder)(samples, 22050), expected[:frames])
 
@@ -187,6 +168,20 @@ def test_trimmed_whisper_is_the_model_with_a_shorter_window(tiny):
     shorter.load_state_dict(model.state_dict() | {positions: model.state_dict()[positions][:50]})
     expected = reference(shorter.eval(), processor, sound(0.4))[:20]
     assert_close(Pretrained(model=folder, trim=True)(sound(0.4), 16000), expected)
+
+
+@pytest.mark.parametrize("name", ["clap", "whisper"])
+def test_a_whole_processor_as_transformers_5_saves_it_is_read(tiny, name, tmp_path):
+    folder, model, extractor = tiny[name]
+    kind = transformers.ClapProcessor if name == "clap" else transformers.WhisperProcessor
+    model.save_pretrained(tmp_path)
+    tokenizer = (
+        transformers.RobertaTokenizer() if name == "clap" else transformers.WhisperTokenizer()
+    )
+    kind(extractor, tokenizer).save_pretrained(tmp_path)
+    assert not (tmp_path / "preprocessor_config.json").exists()
+    found, expected = (Pretrained(model=place)(sound(0.6), 16000) for place in (tmp_path, folder))
+    assert_close(found, expected)
 
 
 @pytest.mark.cuda
@@ -273,9 +268,9 @@ def test_one_setting_joins_it_and_no_model_file_can_download(train, tones, hub, 
     small = "data.folds=2", "system.use=[percentiles]"
     results = train("data=folder", f"data.path={tones}", *small, *chosen)
     assert {"pretrained", "robust"} <= results["parts"].keys()
-    saved = results["config"]["system"]["pretrained"]
-    assert saved == describe(Pretrained(model="some/whisper", revision=COMMIT))
-    assert saved["revision"] == COMMIT
+    stored = results["config"]["system"]["pretrained"]
+    assert stored == describe(Pretrained(model="some/whisper", revision=COMMIT))
+    assert stored["revision"] == COMMIT
 
     predict = "predict", train.out, tones / "low/0.wav"
     assert command(*predict).ok().rows[0]["label"] == "low"
@@ -283,7 +278,7 @@ def test_one_setting_joins_it_and_no_model_file_can_download(train, tones, hub, 
     command(*predict).fails(f"hf download some/whisper --revision={COMMIT}")
     with safetensors.safe_open(path := train.out / "model.safetensors", "pt") as file:
         metadata, tensors = file.metadata(), safetensors.torch.load(path.read_bytes())
-    text = metadata["ascgpu"].replace(f'"hash": "{saved["hash"]}"', '"download": true')
+    text = metadata["ascgpu"].replace(f'"hash": "{stored["hash"]}"', '"download": true')
     metadata |= {"ascgpu": text, "checksum": checksum(text, tensors)}
     safetensors.torch.save_file(tensors, path, metadata)
     command(*predict).fails("no setting 'download'")
