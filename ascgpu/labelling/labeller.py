@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import asdict
-from functools import lru_cache
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -46,7 +45,6 @@ class Labeller:
     def __init__(self, records: Records, offers: Offers, model: Classifier | None) -> None:
         self.records, self._offers, self._pool = records, offers, offers.pool
         self._picker, self._guesser = Picker(offers.pool.vectors), Guesser(offers, model)
-        self._like_text = lru_cache(8)(lambda text: like_text(offers.pool, text))
 
     def _row(self, clip: Stretch) -> int:
         if clip not in self._offers.rows:
@@ -61,7 +59,7 @@ class Labeller:
         if search.text:
             if not self._guesser.knows_text:
                 raise UserError("To search by text, start with --pretrained.")
-            return best(self._like_text(search.text), seen, 1), "search"
+            return best(like_text(self._pool, search.text), seen, 1), "search"
         return self._picker.pick(
             1, seen, ridge
         ), "model" if self._offers.are_events else "suggestion"
@@ -80,7 +78,7 @@ class Labeller:
                 "stretch": offers.stretches[row],
                 "name": offers.clips[row].name.rpartition("#t=")[0] or offers.clips[row].name,
                 "label": labels.get(offers.stretches[row]),
-                "guess": self._guesser.guess(row, classes, history.renamed, ridge, len(known)),
+                "guess": self._guesser.guess(row, classes, history.renamed, ridge),
                 "picked_by": picked_by,
             }
             for row in rows

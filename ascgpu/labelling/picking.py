@@ -43,7 +43,7 @@ class Ridge:
             [labels[row] for row in rows], return_inverse=True, return_counts=True
         )
         counts = Counter(labels.values())
-        self._counts = torch.tensor([counts[name] for name in self.classes])
+        self.counts = torch.tensor([counts[name] for name in self.classes])
         self._centres, self._chance = vectors[rows], 1 / len(sizes)
         self._boosts = torch.from_numpy((sizes.mean() / sizes) ** Ensemble.rarity).float()
         targets = torch.eye(len(sizes))[numbers] - self._chance
@@ -59,7 +59,7 @@ class Ridge:
         if len(self.classes) < 2:
             return torch.ones(len(vectors))
         scores, guesses = self.scores(vectors).topk(2)
-        return torch.exp((scores[:, 1] - scores[:, 0]) / _DOUBT) / self._counts[guesses[:, 0]]
+        return torch.exp((scores[:, 1] - scores[:, 0]) / _DOUBT) / self.counts[guesses[:, 0]]
 
 
 class Picker:

@@ -12,8 +12,13 @@ import psutil
 import pytest
 
 import ascgpu
+from ascgpu.labelling.history import Answer
+from ascgpu.labelling.records import Records
+from ascgpu.labelling.search import search
+from ascgpu.systems import Detector
 from tests.helpers import command, read_csv, save, tone
 from tests.labelling.servers import PITCHES, Refused, truth
+from tests.spans.recordings import labelled_folder, week_folder
 
 CLASSES = "--classes", ",".join(PITCHES)
 
@@ -133,9 +138,6 @@ def test_a_table_that_is_broken_or_locked_is_left_alone_until_it_is_mended(folde
 
 def test_a_locked_table_refuses_an_answer_and_takes_it_later(tmp_path, monkeypatch):
     """As on Windows, where a file that a spreadsheet has open cannot be replaced."""
-    from ascgpu.labelling.history import Answer
-    from ascgpu.labelling.records import Records
-
     records = Records(tmp_path / "labels.csv")
     answer = Answer(stretch=("a.wav", 0, None), label="dog", picked_by="search")
 
@@ -237,6 +239,55 @@ def test_a_model_gives_the_first_guesses(folder, serve, tmp_path):
     ascgpu.train_into(tmp_path / "run", ascgpu.read(paths, [truth(p.name) for p in paths]))
     server = serve(folder, "--model", tmp_path / "run")
     assert [clip["guess"] == truth(clip["name"]) for clip in server.label(4)] == [True] * 4
+
+
+def test_a_detectors_events_are_confirmed_relabelled_or_rejected(serve, tmp_path):
+    quick = Detector(steps=60, channels=8, units=16)
+    ascgpu.train_into(
+        tmp_path / "run", ascgpu.read(labelled_folder(tmp_path / "a"), folds=1), quick
+    )
+    week_folder(tmp_path / "week")
+    survey, table = (
+        ascgpu.load(tmp_path / "run").survey(tmp_path / "week"),
+        tmp_path / "week/labels.csv",
+    )
+    found = {(f.name, e.start, e.end): e.label for f in survey.files for e in f.events}
+    server, given = serve(tmp_path / "week", "--model", tmp_path / "run"), {}
+    assert server.view()["left"] == len(found) >= 10
+    for label in ["bat", server.view()["rejection"], *[None] * 6]:
+        clip = server.view()["clip"]
+        assert clip["guess"] == found[stretch := tuple(clip["stretch"])]
+        sound = server("sound", clip=stretch)
+        assert np.ptp(sound["marked"]) * sound["seconds"] == pytest.approx(
+            stretch[2] - stretch[1], abs=1e-3
+        )
+        given[stretch] = label or clip["guess"]
+        server("add_classes", names=[given[stretch]])
+        server.answer(clip, given[stretch])
+    assert {row["picked_by"] for row in read_csv(table)} == {"model"}
+    # Nothing but the answers trains: the rest of each file is unheard.
+    data = ascgpu.read(table)
+    assert {(c.name, c.start, c.end): c.label for c in data.clips} == given
+    assert ascgpu.fit(data, quick, folds=1).detects_events and "background" in data.classes
+    assert serve(tmp_path / "week", "--model", tmp_path / "run").view()["left"] == len(found) - 8
+
+
+@pytest.mark.real
+def test_clap_guesses_from_names_and_searches_by_text(real, clap, serve, tmp_path):
+    paths = sorted(real.glob("esc10/*/*.ogg"))[::8]
+    classes = {path.name: path.parent.name[6:] for path in paths}
+    (tmp_path / "esc").mkdir()
+    for path in paths:
+        (tmp_path / "esc" / path.name).symlink_to(path)
+    server = serve(
+        tmp_path / "esc", "--pretrained", "--classes", ",".join(sorted({*classes.values()}))
+    )
+    assert classes[server.view(text="a cock crows at dawn")["clip"]["name"]] == "Rooster"
+    for _ in range(10):
+        server.answer(clip := server.view()["clip"], classes[clip["name"]])
+    assert server.view()["guesses"]["right"] >= 9
+    found = search("a dog barking", paths, 5, pretrained=True)
+    assert [classes[paths[place].name] for place in found] == ["Dog bark"] * 5
 
 
 def test_mistakes_at_the_start_are_explained(folder, tmp_path, monkeypatch):
