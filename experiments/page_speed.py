@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 from playwright.sync_api import sync_playwright
 
 import ascgpu
@@ -24,6 +25,11 @@ _ANSWER = """key => new Promise((done) => {
   audio.addEventListener("canplay", () => done(performance.now() - start), { once: true });
   document.body.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
 })"""
+
+
+def _processor_seconds() -> float:
+    """Of the server and the browser together, which other work on the machine hardly changes."""
+    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
 
 
 def main() -> None:
@@ -55,11 +61,14 @@ def main() -> None:
             page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
             page.goto(address)
             page.wait_for_selector("body[aria-busy=false]")
+            before = _processor_seconds()
             times = [page.evaluate(_ANSWER, str(number % 10)) for number in range(args.answers)]
+            spent = 1000 * (_processor_seconds() - before) / args.answers
         finally:
             server.kill()
     median, most, longest = np.percentile(times, [50, 95, 100])
     print(f"Median {median:.0f} ms, 95% within {most:.0f} ms, longest {longest:.0f} ms")
+    print(f"Processor time: {spent:.0f} ms an answer")
 
 
 if __name__ == "__main__":

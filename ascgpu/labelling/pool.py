@@ -124,9 +124,9 @@ def pool_of(corpus: Corpus, pretrained: Choice | None = None) -> Pool:
     vectors = normalize(torch.cat([_embedded(loaded[view]) for view in views], 1))
     directions = None
     if heard:
-        own = _embedded(loaded[heard[0]]) * math.sqrt(_PRETRAINED_SHARE)
-        vectors = torch.cat([vectors * math.sqrt(1 - _PRETRAINED_SHARE), own], 1)
         directions = loaded[heard[0]].gather().cpu()
+        own = normalize(directions - directions.mean(0)) * math.sqrt(_PRETRAINED_SHARE)
+        vectors = torch.cat([vectors * math.sqrt(1 - _PRETRAINED_SHARE), own], 1)
     is_cut = bool(settings.clip_seconds)
     return Pool([*loaded.items], vectors, network, directions, failures | silent, is_cut)
 

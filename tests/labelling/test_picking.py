@@ -151,3 +151,11 @@ def test_fifty_picked_labels_beat_fifty_random_ones(name, gain, real, request):
         random, picked = np.mean([study.draw(50, seed) for seed in range(5)], 0)
         assert picked >= random + gain
         assert study.precision_at_10() >= 70
+
+
+@pytest.mark.real
+def test_twenty_picked_labels_are_enough_with_clap(real, clap):
+    with session.started(Runtime(device="cpu")):
+        study = Study(ascgpu.read(real / "esc10", pattern=ESC10_NAMES), pretrained=True)
+        assert np.mean([study.draw(20, seed)[1] for seed in range(3)]) >= 98
+        assert study.precision_at_10() >= 97
