@@ -109,4 +109,5 @@ def test_the_main_job_runs_from_a_wheel_outside_the_checkout(tmp_path):
     )
     python("-m", "ascgpu.train", "+clusters=auto_db", *SMALL_DEMO, "cache_dir=cache", **there).ok()
     assert len([*tmp_path.glob("outputs/*/model.safetensors")]) == 1
+    assert len([*tmp_path.glob("site/ascgpu/labelling/page/*")]) == 3
     assert "tut2016" in python("-m", "ascgpu.download", "--help", **there).ok().out

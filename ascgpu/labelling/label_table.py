@@ -80,9 +80,8 @@ class LabelTable:
                 f"{self.path}, line {lines[-1][0] + 1}: {error}. Is a quote left open?"
             ) from error
         self._lines, self._header = [cells for _, cells in lines[1:]], dict(lines)[first]
-        self._columns = roles | {
-            table.PICKED: at for at in table.columns_named(header, table.PICKED)
-        }
+        picked = table.columns_named(header, table.PICKED)
+        self._columns = roles | ({table.PICKED: picked[0]} if picked else {})
         self._rows: dict[Stretch, list[list[str]]] = {}  # a stretch may be listed twice
         self.labels = {}
         for line, cells in lines:

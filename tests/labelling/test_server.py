@@ -4,6 +4,7 @@ import csv
 import json
 import socket
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
@@ -234,6 +235,19 @@ def test_long_recordings_are_labelled_in_windows_that_train(tmp_path, serve, tra
     assert len(spans) > 12 and all(a[0] != b[0] or a[2] <= b[1] for a, b in pairwise(spans))
 
 
+def test_the_button_trains_from_one_clip_a_class_and_says_why_not_before(folder, serve):
+    server, outcomes = serve(folder, *CLASSES), []
+    for count in 0, 1, 2:
+        server.label(count)
+        server("train")
+        while (status := server("training")).get("running"):
+            time.sleep(0.05)
+        outcomes.append(status)
+    assert "two or more classes" in outcomes[1]["error"] and "error" in outcomes[0]
+    assert ascgpu.load(outcomes[2]["folder"]).classes == tuple(sorted(PITCHES))
+    assert "too few" in " ".join(outcomes[2]["lines"]).lower()
+
+
 def test_a_model_gives_the_first_guesses(folder, serve, tmp_path):
     paths = sorted(folder.glob("*.wav"))
     ascgpu.train_into(tmp_path / "run", ascgpu.read(paths, [truth(p.name) for p in paths]))
@@ -256,7 +270,8 @@ def test_a_detectors_events_are_confirmed_relabelled_or_rejected(serve, tmp_path
     assert server.view()["left"] == len(found) >= 10
     for label in ["bat", server.view()["rejection"], *[None] * 6]:
         clip = server.view()["clip"]
-        assert clip["guess"] == found[stretch := tuple(clip["stretch"])]
+        stretch = tuple(clip["stretch"])
+        assert clip["guess"] == found[stretch]
         sound = server("sound", clip=stretch)
         assert np.ptp(sound["marked"]) * sound["seconds"] == pytest.approx(
             stretch[2] - stretch[1], abs=1e-3
