@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from ascgpu.data.corpus import Corpus
     from ascgpu.evaluation.results import Results
     from ascgpu.feature_files import save_features
+    from ascgpu.labelling.picking import suggest
+    from ascgpu.labelling.search import search
     from ascgpu.prediction import Prediction
     from ascgpu.reading import find, read
     from ascgpu.run_folder import train_into
@@ -43,6 +45,8 @@ __all__ = [
     "read",
     "register",
     "save_features",
+    "search",
+    "suggest",
     "train_into",
 ]
 _HOMES = {
@@ -57,6 +61,8 @@ _HOMES = {
     "cross_validate": "training",
     "fit": "training",
     "from_names": "zero_shot",
+    "suggest": "labelling.picking",
+    "search": "labelling.search",
 }
 
 
