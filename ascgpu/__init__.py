@@ -22,10 +22,13 @@ if TYPE_CHECKING:
     from ascgpu.data.corpus import Corpus
     from ascgpu.evaluation.results import Results
     from ascgpu.feature_files import save_features
+    from ascgpu.labelling.picking import suggest
+    from ascgpu.labelling.search import search
     from ascgpu.prediction import Prediction
     from ascgpu.reading import find, read
     from ascgpu.run_folder import train_into
     from ascgpu.training import cross_validate, fit
+    from ascgpu.zero_shot import from_names
 
 __all__ = [
     "Classifier",
@@ -37,10 +40,13 @@ __all__ = [
     "cross_validate",
     "find",
     "fit",
+    "from_names",
     "load",
     "read",
     "register",
     "save_features",
+    "search",
+    "suggest",
     "train_into",
 ]
 _HOMES = {
@@ -54,6 +60,9 @@ _HOMES = {
     "train_into": "run_folder",
     "cross_validate": "training",
     "fit": "training",
+    "from_names": "zero_shot",
+    "suggest": "labelling.picking",
+    "search": "labelling.search",
 }
 
 

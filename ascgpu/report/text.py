@@ -53,6 +53,8 @@ def class_table(record: Record) -> Table:
         "Precision %": record.precision,
         "F1 %": record.f1,
     }
+    if not record.clips:
+        columns = {"Recall %": columns["Recall %"]}
     columns |= record.description.class_columns
     if record.test:
         columns["Test set %"] = record.test.recall
@@ -165,12 +167,12 @@ def unshared(scores: Scores) -> str:
 
 
 def headlines(record: Record) -> list[str]:
-    lines = []
+    lines = [] if record.clips else ["Accuracy: not measured"]
     for scores, clips, survey in (
         (record, "Accuracy", "Survey"),
         (record.test, "Test set", "Survey of the test set"),
     ):
-        if scores and is_about_clips(scores):
+        if scores and scores.clips and is_about_clips(scores):
             accuracy = f"{scores.accuracy:.1f}% (95% interval {span(scores.intervals.bootstrap)})"
             rest = f"{', on cut clips' if scores.survey else ''}{unshared(scores)}"
             lines.append(f"{clips}: {accuracy}, log loss {scores.log_loss:.3f}{rest}")
@@ -180,6 +182,8 @@ def headlines(record: Record) -> list[str]:
 
 
 def remarks(record: Record) -> list[str]:
+    if not record.clips:
+        return record.notes
     origin, grouped_by = record.split["folds"], record.split["grouped_by"]
     how = {
         "own": f"Folds: {len(record.folds)}, the data's own.",

@@ -110,8 +110,12 @@ class Task:
         return self.relabel(mapping, tuple(self.classes[member] for member in members))
 
     def inner_folds(self, count: int) -> list[Fold]:
-        """Folds of these clips that share no recording. Empty if each class has but one."""
-        return grouped_folds(self.labels, self.groups, count, self.seed)
+        """Folds of these clips that share no recording. Empty unless two classes can be held out.
+
+        Tuning on one class alone would reward a model that always names it.
+        """
+        folds = grouped_folds(self.labels, self.groups, count, self.seed)
+        return folds if len({label for f in folds for label in self.labels[f.test]}) > 1 else []
 
     def minibatches(self, wanted: Input, size: int, crop: int) -> Iterator[Minibatch]:
         """Random crops of `crop` frames, without end. Each class is drawn equally often."""
@@ -157,7 +161,7 @@ class Assessment:
     scores: Tensor  # [clips, classes]
     parts: dict[str, Part] = field(default_factory=dict)  # which the results list by name
     # [clips], above 1 for a clip that is like none in training. A model that gives it also scores
-    # near 1 for a class's own clips and near 0 for others, which tells more of the novel ones.
+    # far higher for a class's own clips than for others, which tells more of the novel ones.
     novelty: Tensor | None = None
 
 
@@ -193,6 +197,8 @@ class System(Settings):
 
     # Where clips are cut into tiles, how many more it can take of a long clip than of a short.
     tile_surplus: ClassVar[int] = 1
+    # On its scores before their softmax, where no clip can be held out to calibrate them.
+    usual_factor: ClassVar[float] = 1.0
     usual_folds: ClassVar[int | None] = None  # if it is too slow for five
     # Whether it trains on whole recordings with their marks, in place of clips with one label.
     detects_events: ClassVar[bool] = False
@@ -214,6 +220,10 @@ class System(Settings):
     def suited_to(self, data: DataFacts) -> System:
         """The system to use on such data. Raises `UserError` if there is none."""
         return self
+
+    def tiling_itself(self, seconds: float) -> System | None:
+        """A system to take whole clips in its place, where it would be given tiles this long."""
+        return None
 
     def fit(self, task: Task) -> Model:
         """The task has two or more classes, and clips of each."""

@@ -102,7 +102,8 @@ def test_results_are_never_overwritten_silently(train, tones):
         train.folder_run(tones, there, "overwrite=true").fails("Another run is writing")
     (tones / "low/0.wav").unlink()
     train.folder_run(tones, there).fails("another run")
-    train.folder_run(tones, there, "overwrite=true", "data.group_level=0").fails("two groups")
+    unscorable = "data.group_level=0", "final=false"
+    train.folder_run(tones, there, "overwrite=true", *unscorable).fails("two groups")
     assert [(out / name).read_bytes() for name in FILES] == before
     train.folder_run(tones, there, "overwrite=true", "final=false", "data.folds=2").ok()
     assert not (out / "model.safetensors").exists()
