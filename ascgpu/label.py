@@ -10,6 +10,7 @@ import ascgpu
 from ascgpu.cli.guard import guarded
 from ascgpu.core import kinds
 from ascgpu.core.errors import UserError
+from ascgpu.report.record import LABELS
 from ascgpu.runtime.console import say
 
 
@@ -73,7 +74,10 @@ def main() -> None:
 
     # A detector's events train a detector, which takes no pretrained network.
     pretrained = None if offers.are_events else offers.pool.pretrained
-    trainer = Trainer(records.table.path, pretrained, options)
+    earlier = None
+    if model and offers.are_events and (own := args.model.expanduser() / LABELS).is_file():
+        earlier = own, model.background
+    trainer = Trainer(records.table.path, pretrained, options, earlier)
     serve(Labeller(records, offers, model), trainer, args.port, on_ready)
 
 

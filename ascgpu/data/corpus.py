@@ -188,7 +188,7 @@ def classes_of(clips: list[Clip]) -> tuple[str, ...]:
     """The training classes, checked."""
     counts = Counter(label for clip in clips if not clip.held_out for label in clip.labels)
     if len(counts) < 2:
-        hint = " Time without a label is the second, unless data.labelled=some."
+        hint = " Time without a label is a class, unless data.labelled=some or rows were picked."
         raise UserError(
             f"Training needs two or more classes; found {listing(counts) or 'none'}."
             + (hint if any(clip.span for clip in clips) else "")

@@ -59,7 +59,9 @@ def _spectrogram(samples: np.ndarray, rate: int) -> np.ndarray:
     hertz = _LOWEST * ((1 + rate / 2 / _LOWEST) ** (np.arange(_HEIGHT) / _HEIGHT) - 1)
     bands = np.maximum.reduceat(power, np.round(hertz * size / rate).astype(int), 1)
     levels = 10 * np.log10(bands.T[::-1] + 1e-20)
-    shades = (1 + (levels - levels.max()) / _RANGE).clip(0, 1)
+    # Black is the quietest tenth, or loud noise would leave no colours for the calls.
+    span = np.clip(levels.max() - np.quantile(levels, 0.1), _RANGE / 3, _RANGE)
+    shades = (1 + (levels - levels.max()) / span).clip(0, 1)
     return np.ascontiguousarray(63 * shades, np.uint8)
 
 

@@ -105,6 +105,8 @@ def _survey_line(survey: SurveyScores) -> str:
         value, ends = getattr(survey.overall, name) or 0.0, survey.overall.intervals.get(name)
         return f"{value:.1f}%" + (f" (95% interval {span(ends)})" if ends else "")
 
+    if not survey.overall.labelled:
+        return f"no labelled call was among these recordings, and {survey.overall.found} were found"
     line = f"segment F1 {stated('segment_f1')}, event F1 {stated('event_f1')}"
     if survey.tells_false_alarms:
         return f"{line}, {survey.overall.false_alarms_an_hour:.0f} false alarms an hour"

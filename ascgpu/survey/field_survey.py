@@ -130,7 +130,7 @@ def _model_in_words(classifier: Predictor, run: Path | None) -> str:
         with suppress(UserError, OSError):
             record = read_record(run if run.is_dir() else run.parent)
     model = f"The model is {classifier.title}" + (f", from {run}." if run else ".")
-    if not record or classifier.held_out:
+    if not (record and record.clips) or classifier.held_out:
         return model
     return (
         f"{model} In cross-validation, its accuracy on {record.clips} clips was "

@@ -7,7 +7,7 @@ hydra:
     subdir: .
   help:
     template: |
-      ${hydra.help.header}  features: mfcc, mfcc_dcase2016, logmel, field_logmel, waveform, nobtc, scfc, cqcc, short_term, pretrained
+      ${hydra.help.header}  features: mfcc, mfcc_dcase2016, logmel, field_logmel, call_spectrum, waveform, nobtc, scfc, cqcc, short_term, pretrained
 
       Settings (change one with key=value):
 

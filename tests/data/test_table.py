@@ -75,9 +75,8 @@ def test_columns_can_be_named(tmp_path):
 def spans(tmp_path, columns, *times, **settings):
     rows = [f"path,label,{columns}", *(f"a.wav,owl,{cells}" for cells in times)]
     (tmp_path / "table.csv").write_text("\n".join(rows))
-    return [
-        (clip.start, clip.end) for clip in ascgpu.read(tmp_path / "table.csv", **settings).clips
-    ]
+    corpus = ascgpu.read(tmp_path / "table.csv", labelled="some", **settings)
+    return [(clip.start, clip.end) for clip in corpus.clips]
 
 
 @pytest.mark.parametrize(

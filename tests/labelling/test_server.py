@@ -6,6 +6,7 @@ import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +17,7 @@ import ascgpu
 from ascgpu.labelling.history import Answer
 from ascgpu.labelling.records import Records
 from ascgpu.labelling.search import search
+from ascgpu.labelling.trainer import with_earlier_labels
 from ascgpu.systems import Detector
 from tests.helpers import command, read_csv, save, tone
 from tests.labelling.servers import PITCHES, Refused, truth
@@ -285,6 +287,12 @@ def test_a_detectors_events_are_confirmed_relabelled_or_rejected(serve, tmp_path
     assert {(c.name, c.start, c.end): c.label for c in data.clips} == given
     assert ascgpu.fit(data, quick, folds=1).detects_events and "background" in data.classes
     assert serve(tmp_path / "week", "--model", tmp_path / "run").view()["left"] == len(found) - 8
+
+    # The button adds the recordings that the detector was trained on.
+    both = with_earlier_labels(table, tmp_path / "run/labels.csv", "background")
+    earlier = ascgpu.read(tmp_path / "a").clips
+    assert len(both) == len(data) + len(earlier)
+    assert ascgpu.fit(both, replace(quick, steps=2), folds=1).held_out
 
 
 @pytest.mark.real
