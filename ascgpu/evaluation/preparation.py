@@ -123,10 +123,8 @@ def labelled(clips: Clips, classes: tuple[str, ...], split: Split, seed: int) ->
     return Task(clips, labels, split.groups, classes, seed, current().device)
 
 
-def _split_of_training(
-    corpus: Corpus, clips: list[Clip], prints: np.ndarray, system: System, seed: int
-) -> Split:
-    folds = corpus.settings.folds or (None if any(c.tests for c in clips) else system.usual_folds)
+def _split_of_training(corpus: Corpus, clips: list[Clip], prints: np.ndarray, seed: int) -> Split:
+    folds = corpus.settings.folds
     if not all(c.span and c.path == clips[0].path and (folds or not c.tests) for c in clips):
         return groups.split_for_training(clips, corpus.grouped_by, prints, folds, seed)
     clips = in_stretches(clips, groups.parts_for(folds))
@@ -168,7 +166,7 @@ def task_and_split(corpus: Corpus, clips: Clips, system: System, seed: int) -> t
     classes, size = classes_of(corpus.clips), sum(not clip.held_out for clip in corpus.clips)
     with stage("grouping"):
         prints = fingerprints_of(clips)
-        split = _split_of_training(corpus, corpus.clips[:size], prints[:size], system, seed)
+        split = _split_of_training(corpus, corpus.clips[:size], prints[:size], seed)
         if tested := corpus.clips[size:]:
             shared = TrainingSet.of(prints[:size], split.recordings).shares(tested, prints[size:])
             split = groups.with_test_set(

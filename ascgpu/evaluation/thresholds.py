@@ -10,7 +10,7 @@ import numpy as np
 from ascgpu.evaluation.detection import Trial
 
 USUAL = 0.5
-_TOLERANCE = 1.2  # the factor by which a held-out total may be off before its threshold moves
+_TOLERANCE = 1.2  # the factor by which a held-out total may be off
 _LOWEST, _HIGHEST = 0.2, 0.95
 _RIDGE = 1.0  # toward the scores as they are, and toward what all classes share
 
@@ -24,15 +24,21 @@ def _sigmoid(logits: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(logits / 2)
 
 
-def _balanced(scores: np.ndarray, seconds: np.ndarray, labelled: float) -> float:
-    """The least score nearest to the usual one at which about as much is found as was labelled."""
-    order = np.argsort(-scores)
-    found, ranked = np.append(0, seconds[order].cumsum()), np.concatenate([[1], scores[order], [0]])
-    low, high = (
-        ranked[np.abs(found - share * labelled).argmin() :][:2].mean()
-        for share in (_TOLERANCE, 1 / _TOLERANCE)
-    )
-    return float(np.clip(USUAL, low, high).clip(_LOWEST, _HIGHEST)) if labelled else USUAL
+def _least_score(
+    runs: np.ndarray, seconds: np.ndarray, is_right: np.ndarray, calls: np.ndarray
+) -> float:
+    """Of one class: that of the best F1, among those that find about as much time as was labelled.
+
+    `seconds` and `is_right` are of its runs, and `calls` are the seconds of its labelled spans.
+    """
+    if not (len(runs) and calls.sum()):
+        return USUAL
+    order = np.argsort(-runs["score"])
+    off = np.abs(np.log(seconds[order].cumsum() / calls.sum())).clip(min=np.log(_TOLERANCE))
+    f1 = is_right[order].cumsum() / (np.arange(1, len(runs) + 1) + len(calls))
+    last, ranked = np.lexsort((-f1, off))[0], np.append(runs["score"][order], 0)
+    # Any value between the last run that is kept and the next would do the same.
+    return float(np.clip(USUAL, ranked[last + 1] + 1e-6, ranked[last]).clip(_LOWEST, _HIGHEST))
 
 
 def _platt(runs: np.ndarray, is_right: np.ndarray, classes: int) -> tuple[float, np.ndarray]:
@@ -68,14 +74,15 @@ class Thresholds:
         runs, calls = (np.concatenate([getattr(t, n) for t in trials]) for n in ("runs", "calls"))
         seconds = np.concatenate([t.judged_seconds(t.runs) for t in trials])
         call_seconds = np.concatenate([t.judged_seconds(t.calls) for t in trials])
-        labelled = np.bincount(calls["label"], call_seconds, classes)
-        least = [
-            _balanced(runs["score"][own], seconds[own], labelled[label])
-            for label in range(classes)
-            for own in [(runs["label"] == label) & (seconds > 0)]
-        ]
-        is_counted = np.concatenate([t.counted(t.runs) for t in trials])
+        is_counted = np.concatenate([t.counted(t.runs) for t in trials]) & (seconds > 0)
         is_right = np.concatenate([t.matched(t.runs) for t in trials])
+        least = []
+        for label in range(classes):
+            own, labelled = (
+                is_counted & (runs["label"] == label),
+                call_seconds[calls["label"] == label],
+            )
+            least.append(_least_score(runs[own], seconds[own], is_right[own], labelled))
         slope, offsets = _platt(runs[is_counted], is_right[is_counted], classes)
         return Thresholds(tuple(least), slope, tuple(offsets.tolist()))
 

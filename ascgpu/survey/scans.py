@@ -24,7 +24,7 @@ from ascgpu.systems.detector import STEP, DetectorModel
 
 # A class is active where it is this probable, and has this share of its highest probability
 # within so many steps. So edges do not depend on the threshold, and calls in a row stay apart.
-_FAINTEST, _OF_PEAK, _REACH = 0.1, 0.5, 10
+_FAINTEST, _OF_PEAK, _REACH = 0.1, 0.4, 10
 _LEVEL_STEP, _FEWEST_LEVELS = 0.1, 20  # seconds, unless a window would then have too few
 OnBatch = Callable[[Clips], None]
 

@@ -199,7 +199,6 @@ class System(Settings):
     tile_surplus: ClassVar[int] = 1
     # On its scores before their softmax, where no clip can be held out to calibrate them.
     usual_factor: ClassVar[float] = 1.0
-    usual_folds: ClassVar[int | None] = None  # if it is too slow for five
     # Whether it trains on whole recordings with their marks, in place of clips with one label.
     detects_events: ClassVar[bool] = False
 

@@ -17,7 +17,7 @@ from ascgpu.systems.base import Minibatch, Task
 _PERCENTILE, _FLOOR_STRIDE = 0.3, 8  # the noise floor, among every eighth frame
 _LOUDEST_BANDS, _ROWS_AT_ONCE = 4, 1 << 16
 _ON_CALLS = 1 / 3  # of the crops
-_BAND_SHIFT, _STRETCH, _CONTRAST = 3, 0.3, 0.5  # the most by which a crop is altered
+_BAND_SHIFT, _STRETCH, _CONTRAST = 4, 0.3, 0.5  # the most by which a crop is altered
 _HIDDEN = 0.18  # of the bands, at most
 _OVERLAID, _OTHER_FLOOR = 0.5, 0.25  # of the crops
 

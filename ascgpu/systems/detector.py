@@ -24,7 +24,7 @@ from ascgpu.systems.network import Network, NetworkModel, has_bfloat16
 
 STEP = 2  # frames for each output
 _WINDOW, _MARGIN = 2048, 96  # frames. Outputs this near a window's edge lack their context
-_STEPS, _GROWTH, _MOST_STEPS, _FINAL = 500, 0.5, 3000, 1.8
+_STEPS, _GROWTH, _MOST_STEPS, _FINAL = 450, 0.5, 2500, 2
 _CROP = 192  # frames
 _POOLED, _CONTEXT = 4, 8  # steps that are averaged, and how many of those count on either side
 _TAUGHT = 0.7  # the share of the final network's targets that the folds' networks give
@@ -49,7 +49,6 @@ class Detector(Network):
     mixup: Annotated[float, described("0: a detector lays crops over each other instead")] = 0.0
 
     detects_events: ClassVar[bool] = True
-    usual_folds: ClassVar[int] = 3
 
     def suited_to(self, data: DataFacts) -> System:
         if data.call_seconds is None:
@@ -78,12 +77,12 @@ class Detector(Network):
         teachers = [model for model in task.teachers if isinstance(model, DetectorModel)]
         for batch in call_crops(task, frames, hop, self.batch, self.crop(task)):
             if teachers:
-                with torch.no_grad(), teachers[0].quickly():
-                    mean = torch.stack([t.module(batch.frames).sigmoid() for t in teachers]).mean(0)
+                # The loss is linear in its targets, so one at a time teaches what their mean would.
+                teacher = teachers[int(torch.randint(len(teachers), ()))]
+                with torch.no_grad(), teacher.quickly():
+                    taught = teacher.module(batch.frames).sigmoid().repeat_interleave(STEP, 1)
                 shares = _TAUGHT * batch.mask[..., None]
-                batch = batch._replace(
-                    targets=batch.targets.lerp(mean.repeat_interleave(STEP, 1), shares)
-                )
+                batch = batch._replace(targets=batch.targets.lerp(taught, shares))
             yield batch
 
     def loss(self, outputs: Tensor, batch: Minibatch) -> Tensor:
@@ -116,8 +115,8 @@ class _CallNetwork(nn.Module):
         # Time is the last axis, along which a CPU's kernels work: training takes a third less.
         self.local = nn.Sequential(
             Convolution(2, narrow, (5, 5), (2, STEP)),
+            Convolution(narrow, narrow, (3, 3), (2, 1)),
             Convolution(narrow, channels, (3, 3), (2, 1)),
-            Convolution(channels, channels, (3, 3), (2, 1)),
             Convolution(channels, units, (-(-bands // 8), 1), is_padded=False),
         )
         self.along_time = nn.ModuleList(
