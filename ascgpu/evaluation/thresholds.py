@@ -10,7 +10,6 @@ import numpy as np
 from ascgpu.evaluation.detection import Trial
 
 USUAL = 0.5
-_TOLERANCE = 1.2  # the factor by which a held-out total may be off
 _LOWEST, _HIGHEST = 0.2, 0.95
 _RIDGE = 1.0  # toward the scores as they are, and toward what all classes share
 
@@ -25,20 +24,19 @@ def _sigmoid(logits: np.ndarray) -> np.ndarray:
 
 
 def _least_score(
-    runs: np.ndarray, seconds: np.ndarray, is_right: np.ndarray, calls: np.ndarray
+    scores: np.ndarray, seconds: np.ndarray, is_true: np.ndarray, labelled: float
 ) -> float:
-    """Of one class: that of the best F1, among those that find about as much time as was labelled.
-
-    `seconds` and `is_right` are of its runs, and `calls` are the seconds of its labelled spans.
-    """
-    if not (len(runs) and calls.sum()):
+    """Of one class's runs: the score at which as much time is found as was labelled."""
+    if not (len(scores) and labelled):
         return USUAL
-    order = np.argsort(-runs["score"])
-    off = np.abs(np.log(seconds[order].cumsum() / calls.sum())).clip(min=np.log(_TOLERANCE))
-    f1 = is_right[order].cumsum() / (np.arange(1, len(runs) + 1) + len(calls))
-    last, ranked = np.lexsort((-f1, off))[0], np.append(runs["score"][order], 0)
+    order = np.argsort(-scores)
+    last = np.abs(seconds[order].cumsum() - labelled).argmin()
+    # Edges that are a little off must neither cost the next calls, nor let in false alarms.
+    is_true, ranked = is_true[order], np.concatenate([[1], scores[order], [0]])
+    cuts = np.flatnonzero(np.append(True, is_true) & np.append(~is_true, True))  # counts of runs
+    kept = cuts[np.abs(cuts - last - 1).argmin()]
     # Any value between the last run that is kept and the next would do the same.
-    return float(np.clip(USUAL, ranked[last + 1] + 1e-6, ranked[last]).clip(_LOWEST, _HIGHEST))
+    return float(np.clip(USUAL, ranked[kept + 1] + 1e-6, ranked[kept]).clip(_LOWEST, _HIGHEST))
 
 
 def _platt(runs: np.ndarray, is_right: np.ndarray, classes: int) -> tuple[float, np.ndarray]:
@@ -74,15 +72,13 @@ class Thresholds:
         runs, calls = (np.concatenate([getattr(t, n) for t in trials]) for n in ("runs", "calls"))
         seconds = np.concatenate([t.judged_seconds(t.runs) for t in trials])
         call_seconds = np.concatenate([t.judged_seconds(t.calls) for t in trials])
-        is_counted = np.concatenate([t.counted(t.runs) for t in trials]) & (seconds > 0)
+        is_counted = np.concatenate([t.counted(t.runs) for t in trials])
         is_right = np.concatenate([t.matched(t.runs) for t in trials])
+        is_true = np.concatenate([t.touch(t.runs, t.calls) for t in trials])
         least = []
-        for label in range(classes):
-            own, labelled = (
-                is_counted & (runs["label"] == label),
-                call_seconds[calls["label"] == label],
-            )
-            least.append(_least_score(runs[own], seconds[own], is_right[own], labelled))
+        for label, labelled in enumerate(np.bincount(calls["label"], call_seconds, classes)):
+            own = is_counted & (runs["label"] == label)
+            least.append(_least_score(runs["score"][own], seconds[own], is_true[own], labelled))
         slope, offsets = _platt(runs[is_counted], is_right[is_counted], classes)
         return Thresholds(tuple(least), slope, tuple(offsets.tolist()))
 

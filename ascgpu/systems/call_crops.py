@@ -6,6 +6,7 @@ sounds, not quiet, are what a detector mistakes for its classes.
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -47,8 +48,8 @@ def heard(above: Tensor, floors: Tensor) -> Tensor:
     return torch.stack([above.clamp(min=-1) / 3, (above + shapes).clamp(min=-6) / 4], 3)
 
 
-def _targets(task: Task, lengths: np.ndarray, hop: float) -> tuple[np.ndarray, np.ndarray]:
-    """For all frames, end to end: which classes are marked [frames, classes], and call weights.
+def _targets(task: Task, lengths: np.ndarray, hop: float) -> tuple[np.ndarray, ...]:
+    """For all frames, end to end: the marks [frames, classes], which are judged, and weights.
 
     Each class weighs the same. A window's calls are alike, so they weigh the root of their number.
     """
@@ -70,9 +71,14 @@ def _targets(task: Task, lengths: np.ndarray, hop: float) -> tuple[np.ndarray, n
     for (_, label, low, high), share in zip(spans, shares.tolist(), strict=True):
         marked[low:high, label] = True
         weights[low:high] += share / (high - low)
+    is_judged = marked.any(1)
+    # Calls in a row get a gap of two frames, or they would be found as one.
+    for before, (window, label, low, _) in pairwise(sorted(spans)):
+        if before[:2] == (window, label) and low - before[3] < 2 and low - before[2] > 3:
+            marked[low - 2 : low, label] = False
     if task.background is not None:  # a call within a stretch of background is a call
         marked[:, task.background] &= marked.sum(1) == 1
-    return marked, weights
+    return marked, is_judged, weights
 
 
 def _floors_and_loudness(frames: Frames) -> tuple[Tensor, Tensor]:
@@ -89,9 +95,10 @@ def call_crops(task: Task, frames: Frames, hop: float, size: int, crop: int) -> 
     """Augmented, and without end. Targets are [crops, frames, classes], and the mask is where
     they are known. All is drawn where the frames are, so a GPU is never waited for."""
     home = frames.values.device
-    marked, on_calls = (upload(part, home) for part in _targets(task, frames.lengths, hop))
+    marked, is_judged, on_calls = (
+        upload(part, home) for part in _targets(task, frames.lengths, hop)
+    )
     floors, loudness = _floors_and_loudness(frames)
-    is_judged = marked.any(1)
     anywhere, loud = is_judged.double(), loudness.double() ** 3 * is_judged
     on_calls = on_calls + 1e-12 * anywhere  # a fold may have no call
     bounds = torch.stack([on_calls, loud, anywhere]).cumsum(1)
@@ -123,8 +130,8 @@ def call_crops(task: Task, frames: Frames, hop: float, size: int, crop: int) -> 
         shifts = torch.randint(-_BAND_SHIFT, _BAND_SHIFT + 1, (count, 1, 1), device=home)
         above = above.gather(2, (bands + shifts).clamp(0, frames.width - 1).expand(-1, crop, -1))
         above += above.relu() * uniform(_CONTRAST, count, 1, 1)
-        targets = marked[firsts[owners, None] + places]
-        mask = targets.any(2)
+        rows = firsts[owners, None] + places
+        targets, mask = marked[rows], is_judged[rows]
 
         is_overlaid = (chance(_OVERLAID, size, 1) & mask[size:])[..., None]
         above = torch.where(is_overlaid, above[:size].maximum(above[size:]), above[:size])

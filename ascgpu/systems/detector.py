@@ -1,5 +1,6 @@
 """A network with a probability for each class at each step of time. Classes may overlap."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -24,7 +25,8 @@ from ascgpu.systems.network import Network, NetworkModel, has_bfloat16
 
 STEP = 2  # frames for each output
 _WINDOW, _MARGIN = 2048, 96  # frames. Outputs this near a window's edge lack their context
-_STEPS, _GROWTH, _MOST_STEPS, _FINAL = 450, 0.5, 2500, 2
+# Steps for one class, which grow with the root of the classes. Few recordings need fewer.
+_STEPS, _FEWEST_STEPS, _MOST_STEPS = 420, 150, 2000
 _CROP = 192  # frames
 _POOLED, _CONTEXT = 4, 8  # steps that are averaged, and how many of those count on either side
 _TAUGHT = 0.7  # the share of the final network's targets that the folds' networks give
@@ -98,9 +100,10 @@ class Detector(Network):
         return muon_and_adamw(module, self.muon_rate, self.learning_rate, self.weight_decay)
 
     def usual_length(self, task: Task, epoch: float) -> int:
-        """More classes take more steps, and so does learning from the folds' networks."""
-        steps = _STEPS * max(1, len(task.classes) - 1) ** _GROWTH
-        return round(min(steps, _MOST_STEPS) * (_FINAL if task.teachers else 1))
+        """The final network takes twice as many, as it has more to learn from."""
+        steps = min(_STEPS * math.sqrt(max(1, len(task.classes) - 1)), _MOST_STEPS)
+        steps = min(steps, max(_FEWEST_STEPS, self.usual_epochs * epoch))
+        return round(steps) * (2 if task.teachers else 1)
 
     def fit(self, task: Task) -> "DetectorModel":
         network = super().fit(task)

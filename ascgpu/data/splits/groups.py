@@ -204,9 +204,13 @@ def split_for_training(
             f"The data's own folds are kept, though {len(straddling)} recordings are on both sides "
             f"of one: {listing(straddling)}."
         )
-    scored = {label for fold in chosen for label in labels[fold.test].tolist()}
-    if untestable := [name for label, name in enumerate(classes) if label not in scored]:
-        summary["untestable_classes"] = untestable
+
+    def classes_in(indices: np.ndarray) -> set[str]:
+        return {label for index in indices.tolist() for label in clips[index].labels}
+
+    scored = {label for fold in chosen for label in classes_in(fold.test) & classes_in(fold.train)}
+    untestable = [name for name in classes if name not in scored]
+    summary["untestable_classes"] = untestable
     if untestable and scored:
         notes.append(
             f"Untestable, as all their clips are in one group or fold: {listing(untestable, 50)}."
