@@ -10,6 +10,7 @@ from ascgpu.audio.formats import AUDIO_SUFFIXES
 from ascgpu.core.errors import UserError
 from ascgpu.evaluation.metrics import Trials, interval
 from ascgpu.evaluation.results import Results, ScoredClip
+from ascgpu.report.text import is_about_clips
 
 _FLIPS = 10_000
 
@@ -61,6 +62,8 @@ def _without_suffix(clip: ScoredClip) -> str:
 def _scored(results: Results, test_set: bool) -> list[ScoredClip]:
     if test_set and not results.test:
         raise UserError("A run has no separate test set: it was trained without data.test.")
+    if not is_about_clips(results):
+        raise UserError("A detector's runs have no clips to pair. Use summarize, with some seeds.")
     clips = (
         results.predictions[results.clips :] if test_set else results.predictions[: results.clips]
     )

@@ -12,7 +12,7 @@ from typing import Any
 from ascgpu.core import files
 from ascgpu.core.errors import UserError, listing
 from ascgpu.report import charts, text
-from ascgpu.report.record import ERROR, RESULTS, Record, read_record
+from ascgpu.report.record import ERROR, RESULTS, Record, Scores, read_record
 from ascgpu.runtime.options import Runtime
 
 WINNER = "best here, so optimistic: chosen on the folds that score it"
@@ -85,15 +85,25 @@ def _natural(label: str) -> list[Any]:
     return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", label))]
 
 
+def _by_events(records: Sequence[Record]) -> bool:
+    """With a detector among them, runs are judged by their surveys."""
+    return all(r.survey for r in records) and not all(map(text.is_about_clips, records))
+
+
 def rows_of(records: Sequence[Record]) -> list[list[Any]]:
     variants = defaultdict(list)
     for record in records:
         variants[frozenset(_settings(record).items())].append(record)
     titles = _titles([_settings(runs[0]) for runs in variants.values()])
     rows: list[list[Any]] = []
+    by_events = _by_events(records)
+
+    def score(part: Scores) -> float:
+        return (part.survey.overall.event_f1 or 0.0) if by_events and part.survey else part.accuracy
+
     for title, runs in zip(titles, variants.values(), strict=True):
-        scores = [run.accuracy for run in runs]
-        tests = [run.test.accuracy for run in runs if run.test]
+        scores = [score(run) for run in runs]
+        tests = [score(run.test) for run in runs if run.test]
         rows.append(
             [
                 *(title, len(runs), round(statistics.mean(scores), 2)),
@@ -112,7 +122,8 @@ def rows_of(records: Sequence[Record]) -> list[list[Any]]:
 
 def _plot(rows: list[list[Any]], records: Sequence[Record]) -> str:
     caveats = dict.fromkeys(caveat for record in records for caveat in record.caveats)
-    title = ["Accuracy (%): mean ± deviation over seeds", *caveats]
+    measure = "Event F1" if _by_events(records) else "Accuracy"
+    title = [f"{measure} (%): mean ± deviation over seeds", *caveats]
     title += ["the highest is optimistic: chosen on the folds that score it"] * (len(rows) > 1)
     bars = [(mean, mean - (spread or 0), mean + (spread or 0)) for _, _, mean, spread, *_ in rows]
     return charts.bars("\n".join(title), [row[0] for row in rows], {"": bars})
@@ -134,10 +145,11 @@ def summarize(folders: Sequence[Path], out: Path | None) -> str:
     if not records:
         raise UserError("\n".join([f"No finished runs in {listing(folders)}.", *lines]))
     rows = rows_of(records)
-    used = [n for n in range(len(_COLUMNS)) if any(row[n] not in (None, "") for row in rows)]
-    header, *shown = ([row[n] for n in used] for row in (_COLUMNS, *rows))
+    columns = [*_COLUMNS[:2], "Event F1 %", *_COLUMNS[3:]] if _by_events(records) else _COLUMNS
+    used = [n for n in range(len(columns)) if any(row[n] not in (None, "") for row in rows)]
+    header, *shown = ([row[n] for n in used] for row in (columns, *rows))
     if out:
-        files.write_csv(out / "summary.csv", [_COLUMNS, *rows])
+        files.write_csv(out / "summary.csv", [columns, *rows])
         files.write(out / "summary.svg", _plot(rows, records))
         files.write(out / "summary.tex", text.latex_table(header, shown))
     return "\n".join([text.table(header, shown), *map(text.cell_text, lines)])

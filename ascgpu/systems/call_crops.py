@@ -71,7 +71,7 @@ def _targets(task: Task, lengths: np.ndarray, hop: float) -> tuple[np.ndarray, .
     for (_, label, low, high), share in zip(spans, shares.tolist(), strict=True):
         marked[low:high, label] = True
         weights[low:high] += share / (high - low)
-    is_judged = marked.any(1)
+    is_judged = marked.sum(1) > 0
     # Calls in a row get a gap of two frames, or they would be found as one.
     for before, (window, label, low, _) in pairwise(sorted(spans)):
         if before[:2] == (window, label) and low - before[3] < 2 and low - before[2] > 3:

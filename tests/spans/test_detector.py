@@ -233,6 +233,23 @@ def test_the_step_suits_bats_and_whales(call, rate):
     assert feature(torch.randn(round(10 * call * rate)), rate).std(0).min() > 0.01
 
 
+def test_a_summary_goes_by_the_events(run):
+    f1 = ascgpu.Results.load(run).survey.overall.event_f1
+    header, _, row = command("summarize", run).ok().out.splitlines()[:3]
+    assert ("Event F1" in header, f"{f1:.1f}" in row) == (True, True)
+    command("compare", run, run).fails("no clips to pair")
+
+
+def test_one_file_with_two_long_calls_that_overlap_trains(tmp_path):
+    spans = [(2, 8, "owl"), (7.5, 12, "frog")]
+    path = save(tmp_path / "a.wav", field(spans, 20), RATE)
+    (tmp_path / "a.txt").write_text(audacity(spans))
+    events = ascgpu.fit(ascgpu.read(tmp_path), Detector(**SMALL), folds=3, device="cpu").events(
+        path
+    )
+    assert {e.label for e in events if e.start < 7.75 < e.end} == {"owl", "frog"}
+
+
 def test_mistakes_get_a_message(tones, tmp_path, detector, field_run):
     with pytest.raises(ascgpu.UserError, match="needs labelled spans"):
         ascgpu.fit(ascgpu.read(tones), "detector")
