@@ -26,7 +26,7 @@ from ascgpu.systems.network import Network, NetworkModel, has_bfloat16
 STEP = 2  # frames for each output
 _WINDOW, _MARGIN = 2048, 96  # frames. Outputs this near a window's edge lack their context
 # Steps for one class, which grow with the root of the classes. Few recordings need fewer.
-_STEPS, _FEWEST_STEPS, _MOST_STEPS = 420, 150, 2000
+_STEPS, _FEWEST_STEPS, _MOST_STEPS = 400, 150, 2000
 _CROP = 192  # frames
 _POOLED, _CONTEXT = 4, 8  # steps that are averaged, and how many of those count on either side
 _TAUGHT = 0.7  # the share of the final network's targets that the folds' networks give

@@ -125,9 +125,10 @@ def test_duplicates_stay_with_the_recording_whatever_their_folder(name, copied):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_clusters_are_scipys_ward(seed):
+def test_clusters_are_scipys_ward(seed, monkeypatch):
+    monkeypatch.setattr(grouping, "_ALIKE", 2)
     points = np.random.default_rng(seed).standard_normal((80, 6))
-    found = grouping._clusters(points, 7, alike=1.0, in_order=False)
+    found = grouping._clusters(points, 7, in_order=False)
     expected = fcluster(linkage(points, "ward"), 7, "maxclust")
     assert ((found[:, None] == found) == (expected[:, None] == expected)).all()
 

@@ -26,9 +26,6 @@ _DEVIATIONS = 4  # above chance, as many guesses are tried
 _FEWEST_JOINED = 0.25  # of the files; in ESC-10, a third share their source with another
 _CLUSTERS = 12  # in a class. With fewer, true scores fall; with more, recordings are split
 _ALIKE = 0.75  # the cosine from which clusters merge further, as a class may have few recordings
-# Whole recordings are seldom cuts of one another, and a survey returns to their sites. So only the
-# most alike are joined, until this share of them is left.
-_KEPT_APART = 2 / 3
 _MOST_PROBES, _MOST_CLUSTERED = 200, 600  # files of a class, which keeps the time linear
 
 
@@ -95,9 +92,7 @@ def _is_borne_out(hits: np.ndarray, chances: np.ndarray) -> bool:
     return excess > _DEVIATIONS * deviation + 1e-9 and excess >= _AGREEMENT * (1 - chances).sum()
 
 
-def _ward(
-    sounds: np.ndarray, sizes: np.ndarray, count: int, alike: float, in_order: bool
-) -> np.ndarray:
+def _ward(sounds: np.ndarray, sizes: np.ndarray, count: int, in_order: bool) -> np.ndarray:
     """[N] numbers for `count` clusters of [N, D]. `in_order` joins only neighbouring rows."""
     total, centres, sizes = len(sounds), sounds.astype(np.float64), sizes.astype(np.float64)
     leaders, heights = np.arange(total), np.zeros(total)
@@ -124,19 +119,19 @@ def _ward(
     if not merges:
         return np.zeros(1, int)
     order = np.concatenate(merge_heights).argsort(kind="stable")
-    is_made = (np.arange(total - 1) < total - count) | (np.concatenate(likenesses)[order] > alike)
+    is_made = (np.arange(total - 1) < total - count) | (np.concatenate(likenesses)[order] > _ALIKE)
     return components(total, np.concatenate(merges)[order[is_made]])
 
 
-def _clusters(sounds: np.ndarray, count: int, alike: float, in_order: bool) -> np.ndarray:
+def _clusters(sounds: np.ndarray, count: int, in_order: bool) -> np.ndarray:
     """As `_ward`, for any number of rows."""
     if len(sounds) <= _MOST_CLUSTERED:
-        return _ward(sounds, np.ones(len(sounds)), count, alike, in_order)
+        return _ward(sounds, np.ones(len(sounds)), count, in_order)
     cells = np.arange(len(sounds)) * _MOST_CLUSTERED // len(sounds)
     if not in_order:
         seeds = np.unique(cells, return_index=True)[1]
         cells = np.unique(nearest(sounds, sounds[seeds]), return_inverse=True)[1]
-    return _ward(_means(sounds, cells), np.bincount(cells), count, alike, in_order)[cells]
+    return _ward(_means(sounds, cells), np.bincount(cells), count, in_order)[cells]
 
 
 def _natural_order(path: list[str]) -> list[tuple[int, str]]:
@@ -164,7 +159,6 @@ class Evidence:
             return_inverse=True,
         )
         files = [clips[first] for first in firsts]
-        self._are_whole = any(file.marks for file in files)  # recordings, as a detector takes them
         self._is_background = np.array([bool(f.span and f.span.is_background) for f in files])
         self._sounds = spectral_slopes(fingerprints)
         self._labels = np.unique([file.label for file in files], return_inverse=True)[1]
@@ -208,14 +202,7 @@ class Evidence:
         # Background that sounds alike is the other animals of a habitat, which a survey has met.
         unnamed = np.flatnonzero([name is None for name in names] & ~self._is_background[files])
         links = _links_by_sound(
-            unnamed,
-            sounds,
-            recordings,
-            self._labels[files],
-            self._ranks[files],
-            neighbours,
-            folds,
-            self._are_whole,
+            unnamed, sounds, recordings, self._labels[files], self._ranks[files], neighbours, folds
         )
         groups = components(len(files), pairs_of(recordings), *links)
         return Grouping(
@@ -308,7 +295,6 @@ def _links_by_sound(
     ranks: np.ndarray,
     neighbours: _Neighbours,
     folds: int,
-    are_whole: bool,
 ) -> list[np.ndarray]:
     """A recording is clustered within its rarest class alone, or all would end in one group."""
     if not len(files):
@@ -322,9 +308,6 @@ def _links_by_sound(
     for places in members_by_key(labels[files].tolist()):
         members = files[places]
         firsts, owners = np.unique(_pairs(recordings[members])[:, 0], return_inverse=True)
-        count, alike = max(_CLUSTERS, folds), _ALIKE
-        if are_whole:
-            count, alike = max(count, round(_KEPT_APART * len(firsts))), 1.0
-        clusters = _clusters(_means(sounds[members], owners), count, alike, in_order)
+        clusters = _clusters(_means(sounds[members], owners), max(_CLUSTERS, folds), in_order)
         links.append(members[firsts][_pairs(clusters)])
     return links
