@@ -23,6 +23,7 @@ from ascgpu.evaluation.scoring import results_of, scores_of
 from ascgpu.prediction import Predictor
 from ascgpu.runtime.console import log
 from ascgpu.survey.held_out import Labels
+from ascgpu.systems.call_crops import BLOCK
 from ascgpu.systems.detector import DetectorModel
 
 
@@ -51,7 +52,7 @@ def _cut_for(classifier: Predictor, corpus: Corpus) -> Corpus:
         settings = replace(settings, clip_seconds=classifier.clip_seconds)
     corpus = opened_corpus(replace(corpus, settings=settings), classifier.source)
     if has_spans and isinstance(classifier.model, DetectorModel):
-        return in_windows(corpus, classifier.model.windows(None).window)
+        return in_windows(corpus, BLOCK * classifier.model.features.framing.hop)
     corpus = cut(corpus)
     if settings.background_class in classifier.classes:
         return corpus

@@ -26,7 +26,8 @@ def samples_in_torch(raw: Tensor, format: SampleFormat) -> Tensor:
         numbers = pad(raw.view(-1, 3), (1, 0)).view(torch.int32) >> 8
     else:
         numbers = raw.view(-1).view(_TYPES[format.encoding])
-    return numbers.view(len(raw), format.channels) * (1 / FULL_SCALE[format.encoding])
+    samples = numbers.view(len(raw), format.channels).to(torch.float32, copy=True)
+    return samples.mul_(1 / FULL_SCALE[format.encoding])
 
 
 def samples_of(raw: Tensor, format: SampleFormat) -> Tensor:

@@ -7,6 +7,7 @@ sounds, not quiet, are what a detector mistakes for its classes.
 import math
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,8 @@ from torch import Tensor
 from ascgpu.core.frames import Frames, upload
 from ascgpu.systems.base import Minibatch, Task
 
-_PERCENTILE, _FLOOR_STRIDE = 0.3, 8  # the noise floor, among every eighth frame
+BLOCK = 512  # frames that share a noise floor. Over more, it would not follow wind or rain
+_PERCENTILE, _FLOOR_FRAMES = 0.3, 64  # the floor, among so many of them
 _LOUDEST_BANDS, _ROWS_AT_ONCE = 4, 1 << 16
 _ON_CALLS = 1 / 3  # of the crops
 _BAND_SHIFT, _STRETCH, _CONTRAST = 4, 0.3, 0.5  # the most by which a crop is altered
@@ -24,28 +26,42 @@ _OVERLAID, _OTHER_FLOOR = 0.5, 0.25  # of the crops
 
 
 def is_flat(levels: Tensor) -> Tensor:
-    """[clips, frames, 1]: which frames are digital silence, or padding."""
+    """[clips, frames, 1]: which frames are digital silence."""
     return levels.amax(2, keepdim=True) == levels.amin(2, keepdim=True)
 
 
-def noise_floors(levels: Tensor) -> Tensor:
-    """[clips, frames, bands] gives [clips, bands]."""
-    levels = levels[:, ::_FLOOR_STRIDE]
+def _floors(levels: Tensor) -> Tensor:
+    """[blocks, frames, bands] gives [blocks, bands]."""
     is_silent = is_flat(levels)
-    ordered = levels.masked_fill(is_silent, math.inf).transpose(1, 2).sort(2).values
+    by_band = levels.masked_fill(is_silent, math.inf).transpose(1, 2).contiguous()
+    if by_band.is_cpu and not torch.compiler.is_exporting():
+        ordered = torch.from_numpy(np.sort(by_band.numpy()))  # ten times as fast as torch's
+    else:
+        ordered = by_band.sort().values
     places = ((~is_silent).sum(1, keepdim=True) * _PERCENTILE).long()
     floors = ordered.gather(2, places.expand(-1, levels.shape[2], -1))[..., 0]
     return torch.where(floors < math.inf, floors, levels[:, 0])
 
 
+def noise_floors(levels: Tensor) -> Tensor:
+    """[clips, frames, bands] in and out: each frame's is that of its block."""
+    length, device = levels.shape[1], levels.device
+    blocks: Any = torch.sym_max(1, (length + BLOCK // 2) // BLOCK)
+    samples = blocks * _FLOOR_FRAMES
+    spread = levels.index_select(1, torch.arange(samples, device=device) * length // samples)
+    floors = _floors(spread.reshape(-1, _FLOOR_FRAMES, levels.shape[2]))
+    owners = torch.arange(length, device=device) * blocks // length
+    return floors.reshape(len(levels), -1, levels.shape[2]).index_select(1, owners)
+
+
 def heard(above: Tensor, floors: Tensor) -> Tensor:
-    """A network's input [crops, frames, bands, 2], from levels above their floors [crops, bands].
+    """A network's input [crops, frames, bands, 2], from levels above their floors.
 
     The first channel shows what stands out, and the second also the steady sounds. Neither depends
     on the gain.
     """
-    shapes = (floors - floors.mean(1, keepdim=True))[:, None]
-    return torch.stack([above.clamp(min=-1) / 3, (above + shapes).clamp(min=-6) / 4], 3)
+    steady = (above + floors).sub_(floors.mean(2, keepdim=True))
+    return torch.stack([above.clamp(min=-1).div_(3), steady.clamp_(min=-6).div_(4)], 3)
 
 
 def _targets(task: Task, lengths: np.ndarray, hop: float) -> tuple[np.ndarray, ...]:
@@ -82,10 +98,11 @@ def _targets(task: Task, lengths: np.ndarray, hop: float) -> tuple[np.ndarray, .
 
 
 def _floors_and_loudness(frames: Frames) -> tuple[Tensor, Tensor]:
-    """[clips, bands], and how far each frame's loudest bands stand out: [frames], end to end."""
+    """[windows, bands], and how far each frame's loudest bands stand out: [frames]."""
     floors, loudness = [], []
     for group in frames.in_groups(_ROWS_AT_ONCE):
-        floors.append(noise_floors(group.dense(int(group.lengths.max()), 0.0)))
+        times = np.arange(_FLOOR_FRAMES) * group.lengths[:, None] // _FLOOR_FRAMES
+        floors.append(_floors(group.take(group.starts[:, None] + times)))
         above = group.gather() - group.spread(floors[-1])
         loudness.append(above.topk(min(_LOUDEST_BANDS, frames.width), 1).values.mean(1))
     return torch.cat(floors), torch.cat(loudness).clamp_(min=0.1)
@@ -140,5 +157,5 @@ def call_crops(task: Task, frames: Frames, hop: float, size: int, crop: int) -> 
         above *= (bands < lowest) | (bands >= lowest + _HIDDEN * widths)
         # With another recording's floor, the site alone cannot tell the class.
         sites = torch.where(chance(_OTHER_FLOOR, size), owners[size:].roll(1), owners[:size])
-        parts = heard(above, floors[sites]), mask[:size], targets.float()
+        parts = heard(above, floors[sites, None]), mask[:size], targets.float()
         yield Minibatch(*(part.to(task.device, non_blocking=True) for part in parts))

@@ -19,7 +19,7 @@ from ascgpu.core.settings import INSTANCE, Count, Positive, described, number, w
 from ascgpu.features.call_spectrum import CallSpectrum
 from ascgpu.pipeline.clips import Clips
 from ascgpu.systems.base import DataFacts, Minibatch, Model, System, Task
-from ascgpu.systems.call_crops import call_crops, heard, is_flat, noise_floors
+from ascgpu.systems.call_crops import BLOCK, call_crops, heard, is_flat, noise_floors
 from ascgpu.systems.layers import Convolution, for_scoring, muon_and_adamw
 from ascgpu.systems.network import Network, NetworkModel, has_bfloat16
 
@@ -64,7 +64,8 @@ class Detector(Network):
 
     @property
     def window_seconds(self) -> float:
-        return _WINDOW * self.features.framing.hop
+        """Of the windows that it trains on, each with one noise floor."""
+        return BLOCK * self.features.framing.hop
 
     def build(self, width: int, classes: int) -> nn.Module:
         """From `heard` [crops, frames, width, 2] to logits [crops, steps, classes]."""
@@ -180,7 +181,7 @@ class DetectorModel(Model):
     def activity_alike(self, levels: Tensor) -> Tensor:
         """Frames [clips, frames, bands] give probabilities [clips, steps, classes]."""
         floors = noise_floors(levels)
-        frames = heard(levels - floors[:, None], floors)
+        frames = heard(levels - floors, floors)
         return self.module(frames).float().sigmoid() * ~is_flat(levels[:, ::STEP])
 
     @torch.no_grad()

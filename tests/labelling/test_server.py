@@ -267,7 +267,11 @@ def test_a_detectors_events_are_confirmed_relabelled_or_rejected(serve, tmp_path
         ascgpu.load(tmp_path / "run").survey(tmp_path / "week"),
         tmp_path / "week/labels.csv",
     )
-    found = {(f.name, e.start, e.end): e.label for f in survey.files for e in f.events}
+    found = {
+        (f.name, round(e.start, 3), round(e.end, 3)): e.label
+        for f in survey.files
+        for e in f.events
+    }
     server, given = serve(tmp_path / "week", "--model", tmp_path / "run"), {}
     assert server.view()["left"] == len(found) >= 10
     for label in ["bat", server.view()["rejection"], *[None] * 6]:

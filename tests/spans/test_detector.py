@@ -19,7 +19,7 @@ from tests.helpers import command, read_csv, save
 from tests.report.test_page import Page
 from tests.spans.recordings import RATE, audacity, field
 
-SMALL = {"steps": 120, "channels": 8, "units": 24, "batch": 6, "crop_seconds": 1.0}
+SMALL = {"steps": 160, "channels": 16, "units": 32, "batch": 6, "crop_seconds": 1.0}
 
 
 def chorus(seed, seconds=12):
