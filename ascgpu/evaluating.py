@@ -23,7 +23,6 @@ from ascgpu.evaluation.scoring import results_of, scores_of
 from ascgpu.prediction import Predictor
 from ascgpu.runtime.console import log
 from ascgpu.survey.held_out import Labels
-from ascgpu.systems.call_crops import BLOCK
 from ascgpu.systems.detector import DetectorModel
 
 
@@ -52,7 +51,7 @@ def _cut_for(classifier: Predictor, corpus: Corpus) -> Corpus:
         settings = replace(settings, clip_seconds=classifier.clip_seconds)
     corpus = opened_corpus(replace(corpus, settings=settings), classifier.source)
     if has_spans and isinstance(classifier.model, DetectorModel):
-        return in_windows(corpus, BLOCK * classifier.model.features.framing.hop)
+        return in_windows(corpus, classifier.model.system.window_seconds)
     corpus = cut(corpus)
     if settings.background_class in classifier.classes:
         return corpus
@@ -98,4 +97,6 @@ def evaluate(classifier: Predictor, corpus: Corpus) -> Results:
         return results_of(corpus, task, split, scores, predictions, config)
     labels = Labels(corpus, task)
     scores = replace(scores, survey=labels.tested(classifier, split.final.test))
-    return labels.reviewed(results_of(corpus, task, split, scores, predictions, config))
+    return labels.reviewed(
+        results_of(corpus, task, split, scores, predictions, config), classifier.detects_events
+    )

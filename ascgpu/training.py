@@ -172,7 +172,7 @@ class Training:
                 )
                 predictions += tested
         results = results_of(self._corpus, task, split, scores, predictions, self.config)
-        results = labels.reviewed(results) if labels else results
+        results = labels.reviewed(results, self._system.detects_events) if labels else results
         results = replace(
             results,
             test=test,

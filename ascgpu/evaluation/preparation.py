@@ -84,6 +84,8 @@ def _suited(corpus: Corpus, system: System) -> tuple[Corpus, System]:
     """The corpus as opened and cut, and the system as suited to what its headers tell."""
     classes, corpus = classes_of(corpus.clips), opened_corpus(corpus)
     calls = calls_of(corpus) if system.detects_events else []
+    if calls and corpus.settings.clip_seconds:
+        raise UserError("The detector trains on whole recordings. Leave out data.clip_seconds.")
     corpus = corpus if calls else cut(corpus)
     has_channels = any(feature.channel != "mono" for feature in features_of(system.inputs))
     training, source = [clip for clip in corpus.clips if not clip.held_out], corpus.source

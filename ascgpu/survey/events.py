@@ -61,6 +61,9 @@ class EventFinder:
         classifier, runs = self.classifier, np.sort(runs, order=["start", "label"])
         thresholds = classifier.thresholds or Thresholds.usual(len(classifier.classes))
         probabilities, passes = thresholds.probabilities(runs), thresholds.passes(runs)
+        if classifier.background in classifier.classes:  # which is not surveyed for
+            is_background = runs["label"] == classifier.classes.index(classifier.background)
+            probabilities[is_background] = runs["score"][is_background]
         if self.min_probability is not None:
             passes = probabilities >= self.min_probability
         passes &= runs["label"] >= 0

@@ -164,14 +164,14 @@ class Labels:
                 if end - start > 1e-6 and not file.held_out:
                     yield replace(file, label=label, start=start, end=end, span=Span(""))
 
-    def reviewed(self, results: Results) -> Results:
+    def reviewed(self, results: Results, by_detector: bool) -> Results:
         """With the survey's mistakes to hear; and for a detector, with its spans to correct."""
-        review, survey = results.review, results.survey
-        if not (review and survey):
-            return results
-        files = {file.name: file for file in self._files.values() if not file.held_out}
-        review = review.with_survey(survey, files)
-        if survey.by_detector:
+        review = results.review
+        assert review
+        if results.survey:
+            files = {file.name: file for file in self._files.values() if not file.held_out}
+            review = review.with_survey(results.survey, files)
+        if by_detector:
             review = review.of_spans(self._spans(), self.background)
         return replace(results, review=review)
 

@@ -13,15 +13,17 @@ from torch.nn import functional
 from torch.optim import Optimizer
 
 from ascgpu.audio.cursor import Windows
+from ascgpu.audio.formats import SHORTEST
 from ascgpu.core.errors import UserError
 from ascgpu.core.frames import Frames, upload
 from ascgpu.core.settings import INSTANCE, Count, Positive, described, number, whole
 from ascgpu.features.call_spectrum import CallSpectrum
 from ascgpu.pipeline.clips import Clips
+from ascgpu.runtime.devices import has_bfloat16
 from ascgpu.systems.base import DataFacts, Minibatch, Model, System, Task
 from ascgpu.systems.call_crops import BLOCK, call_crops, heard, is_flat, noise_floors
 from ascgpu.systems.layers import Convolution, for_scoring, muon_and_adamw
-from ascgpu.systems.network import Network, NetworkModel, has_bfloat16
+from ascgpu.systems.network import Network, NetworkModel
 
 STEP = 2  # frames for each output
 _WINDOW, _MARGIN = 2048, 96  # frames. Outputs this near a window's edge lack their context
@@ -48,9 +50,15 @@ class Detector(Network):
     learning_rate: Positive = 6e-3  # of AdamW
     muon_rate: Positive = 0.02
     weight_decay: Annotated[float, number(0)] = 0.1
-    mixup: Annotated[float, described("0: a detector lays crops over each other instead")] = 0.0
+    mixup: Annotated[float, number(0)] = 0.0
 
     detects_events: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in "spectrum_mixing", "band_mask", "time_mask":
+            if getattr(self, name):
+                raise UserError(f"The detector alters its crops itself. Leave out {name}.")
 
     def suited_to(self, data: DataFacts) -> System:
         if data.call_seconds is None:
@@ -65,7 +73,7 @@ class Detector(Network):
     @property
     def window_seconds(self) -> float:
         """Of the windows that it trains on, each with one noise floor."""
-        return BLOCK * self.features.framing.hop
+        return max(BLOCK * self.features.framing.hop, 4 * SHORTEST)
 
     def build(self, width: int, classes: int) -> nn.Module:
         """From `heard` [crops, frames, width, 2] to logits [crops, steps, classes]."""
@@ -148,15 +156,19 @@ class DetectorModel(Model):
     background: int | None  # its place among the classes
 
     @property
+    def system(self) -> Detector:
+        assert isinstance(self.network.system, Detector)
+        return self.network.system
+
+    @property
     def features(self) -> CallSpectrum:
-        assert isinstance(self.network.features, CallSpectrum)
-        return self.network.features
+        return self.system.features
 
     def at_rate(self, rate: int) -> "DetectorModel":
         """For audio of a higher rate than its own, which then need not be resampled."""
         if (features := self.features.at_rate(rate)) == self.features:
             return self
-        system = replace(self.network.system, features=features)
+        system = replace(self.system, features=features)
         return replace(self, network=replace(self.network, system=system))
 
     @cached_property
@@ -175,7 +187,7 @@ class DetectorModel(Model):
     def quickly(self, is_wanted: bool = True) -> torch.autocast:
         """Within this, a CPU that has bfloat16 uses it. Probabilities are good to about 0.01."""
         device = self.network.device
-        can = device.type == "cpu" and self.network.system.mixed_precision and has_bfloat16(device)
+        can = device.type == "cpu" and self.system.mixed_precision and has_bfloat16(device)
         return torch.autocast("cpu", torch.bfloat16, is_wanted and can)
 
     def activity_alike(self, levels: Tensor) -> Tensor:

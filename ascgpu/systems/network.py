@@ -24,6 +24,7 @@ from ascgpu.report import charts
 from ascgpu.report.details import Description, Section
 from ascgpu.report.record import Record
 from ascgpu.runtime.console import progress_bar
+from ascgpu.runtime.devices import has_bfloat16
 from ascgpu.systems.base import Details, Minibatch, Model, System, Task
 from ascgpu.systems.batch_augmentation import with_masking, with_mixed_spectra, with_mixup
 from ascgpu.systems.checkpoint import Checkpoint
@@ -249,13 +250,6 @@ def _takes_mask(module: nn.Module) -> bool:
 
 def forward(module: nn.Module, frames: Tensor, mask: Tensor) -> Tensor:
     return module(frames, mask=mask) if _takes_mask(module) else module(frames)
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
 @contextmanager

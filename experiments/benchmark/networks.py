@@ -12,10 +12,10 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler
 import ascgpu
 from ascgpu.evaluation.preparation import prepare, task_and_split
 from ascgpu.runtime import session
+from ascgpu.runtime.devices import has_bfloat16
 from ascgpu.runtime.options import Runtime
 from ascgpu.systems import Cnn
 from ascgpu.systems.base import Minibatch, Task
-from ascgpu.systems.network import has_bfloat16
 from experiments.benchmark.inputs import RATE, Inputs, sound
 from experiments.benchmark.timing import Row, best_time, each_peer
 

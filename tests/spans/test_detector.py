@@ -15,7 +15,7 @@ from ascgpu.evaluation import crossval
 from ascgpu.features.call_spectrum import CallSpectrum
 from ascgpu.systems import Detector, Ensemble, Gmm
 from ascgpu.systems.by_labels import ByLabels, chosen_for
-from tests.helpers import command, read_csv, save
+from tests.helpers import ROOT, command, read_csv, save
 from tests.report.test_page import Page
 from tests.spans.recordings import RATE, audacity, field
 
@@ -250,6 +250,16 @@ def test_one_file_with_two_long_calls_that_overlap_trains(tmp_path):
     assert {e.label for e in events if e.start < 7.75 < e.end} == {"owl", "frog"}
 
 
+def test_a_stored_detector_finds_what_it_found():
+    """Release 0.3.0 wrote it. Never remake it."""
+    folder = ROOT / "tests/fixtures/format4/detector"
+    expected = json.loads((folder / "expected.json").read_bytes())
+    events = ascgpu.load(folder, "cpu").events(field(chorus(40), seed=40), RATE)
+    assert [event.label for event in events] == [label for *_, label in expected]
+    assert_like(events, expected, within=0.021)
+    assert ascgpu.Results.load(folder).survey.by_detector
+
+
 def test_mistakes_get_a_message(tones, tmp_path, detector, field_run):
     with pytest.raises(ascgpu.UserError, match="needs labelled spans"):
         ascgpu.fit(ascgpu.read(tones), "detector")
@@ -257,6 +267,10 @@ def test_mistakes_get_a_message(tones, tmp_path, detector, field_run):
     (tmp_path / "one/a.txt").write_text("1\t2\towl\n")
     with pytest.raises(ascgpu.UserError, match=r"unless data\.labelled=some"):
         ascgpu.fit(ascgpu.read(tmp_path / "one", labelled="some"))
+    with pytest.raises(ascgpu.UserError, match=r"Leave out data\.clip_seconds"):
+        ascgpu.fit(ascgpu.read(tmp_path / "one", clip_seconds=1), "detector")
+    with pytest.raises(ascgpu.UserError, match="Leave out band_mask"):
+        Detector(band_mask=0.1)
     with pytest.raises(ascgpu.UserError, match="leave out the hop"):
         detector.events(field([]), RATE, hop=1)
     with pytest.raises(ascgpu.UserError, match="Only a detector"):
