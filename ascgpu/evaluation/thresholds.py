@@ -39,6 +39,13 @@ def _least_score(
     return float(np.clip(USUAL, ranked[kept + 1] + 1e-6, ranked[kept]).clip(_LOWEST, _HIGHEST))
 
 
+def _fewest_errors(scores: np.ndarray, is_true: np.ndarray) -> float:
+    """The score that lets in the most runs on a call, less those on none."""
+    order = np.argsort(-scores)
+    gains = np.append(0, np.where(is_true[order], 1, -1).cumsum())
+    return max(USUAL, float(np.append(1, scores[order])[gains.argmax()]))
+
+
 def _platt(runs: np.ndarray, is_right: np.ndarray, classes: int) -> tuple[float, np.ndarray]:
     """A logistic regression on the score's logit: its slope, and an offset for each class."""
     ones = np.ones((len(runs), 1))
@@ -66,7 +73,7 @@ class Thresholds:
         return Thresholds((USUAL,) * classes, 1.0, (0.0,) * classes)
 
     @staticmethod
-    def of(trials: Sequence[Trial], classes: int) -> Thresholds:
+    def of(trials: Sequence[Trial], classes: int, by_detector: bool = True) -> Thresholds:
         if not trials:
             return Thresholds.usual(classes)
         runs, calls = (np.concatenate([getattr(t, n) for t in trials]) for n in ("runs", "calls"))
@@ -79,6 +86,8 @@ class Thresholds:
         for label, labelled in enumerate(np.bincount(calls["label"], call_seconds, classes)):
             own = is_counted & (runs["label"] == label)
             least.append(_least_score(runs["score"][own], seconds[own], is_true[own], labelled))
+            if not by_detector:  # windows give edges so loosely that time alone would drop calls
+                least[-1] = min(least[-1], _fewest_errors(runs["score"][own], is_true[own]))
         slope, offsets = _platt(runs[is_counted], is_right[is_counted], classes)
         return Thresholds(tuple(least), slope, tuple(offsets.tolist()))
 

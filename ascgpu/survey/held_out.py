@@ -130,7 +130,9 @@ class Labels:
             sides = np.unique([trial.group for trial in trials], return_inverse=True)[1] % 2
         by_side = {
             side: Thresholds.of(
-                [t for t, s in zip(trials, sides, strict=True) if s != side], len(self.classes)
+                [t for t, s in zip(trials, sides, strict=True) if s != side],
+                len(self.classes),
+                by_detector,
             )
             for side in {*sides.tolist()}
         }
@@ -150,7 +152,7 @@ class Labels:
         return replace(
             model,
             background=self.background,
-            thresholds=Thresholds.of(trials, len(self.classes)),
+            thresholds=Thresholds.of(trials, len(self.classes), model.detects_events),
             held_out=scores.classes if scores and scores.tells_false_alarms else None,
         )
 
