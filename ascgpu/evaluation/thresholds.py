@@ -40,10 +40,10 @@ def _least_score(
 
 
 def _fewest_errors(scores: np.ndarray, is_true: np.ndarray) -> float:
-    """The score that lets in the most runs on a call, less those on none."""
+    """The lowest score that lets in the most runs on a call, less those on none."""
     order = np.argsort(-scores)
     gains = np.append(0, np.where(is_true[order], 1, -1).cumsum())
-    return max(USUAL, float(np.append(1, scores[order])[gains.argmax()]))
+    return max(USUAL, float(np.append(scores[order], 0)[gains.argmax()]) + 1e-6)
 
 
 def _platt(runs: np.ndarray, is_right: np.ndarray, classes: int) -> tuple[float, np.ndarray]:

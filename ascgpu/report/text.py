@@ -71,11 +71,11 @@ _SURVEY_COLUMNS = {
     "segment_precision": "Segment P %",
     "segment_recall": "Segment R %",
     "segment_f1": "Segment F1 %",
+    "time_ratio": "Found/labelled",
     "event_precision": "Event P %",
     "event_recall": "Event R %",
     "event_f1": "Event F1 %",
     "false_alarms_an_hour": "False alarms/h",
-    "time_ratio": "Found/labelled",
 }
 
 
