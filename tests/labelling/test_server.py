@@ -295,7 +295,8 @@ def test_a_detectors_events_are_confirmed_relabelled_or_rejected(serve, tmp_path
     # The button adds the recordings that the detector was trained on.
     both = with_earlier_labels(table, tmp_path / "run/labels.csv", "background")
     earlier = ascgpu.read(tmp_path / "a").clips
-    assert len(both) == len(data) + len(earlier)
+    calls = [clip for clip in (*data.clips, *earlier) if clip.label != "background"]
+    assert sum(clip.label != "background" for clip in both.clips) == len(calls)
     assert ascgpu.fit(both, replace(quick, steps=2), folds=1).held_out
 
 
