@@ -53,7 +53,7 @@ def test_arbitrary_labels_score_near_chance_and_so_does_the_runs_table(steady, t
         if layout.startswith("label files"):
             path.with_suffix(".txt").write_text(f"0.05\t0.95\t{label}\n")
     (table := tmp_path / "clips.csv").write_text("\n".join(rows))
-    settings = {"clip_seconds": 0.5} if layout == "folders" else {}
+    settings = {"clip_seconds": 0.5} if layout == "folders" else {"labelled": "some"}
     data = ascgpu.read(table if layout == "table with times" else root, **settings)
     (results := ascgpu.cross_validate(data)).save(tmp_path / "run")
     assert results.accuracy <= 25 + 13
