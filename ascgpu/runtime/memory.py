@@ -4,7 +4,7 @@ import math
 import os
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -19,8 +19,9 @@ from ascgpu.core.files import require_space
 # A run holds at most three large arrays: the features, a fold's scaled copy, and a part of it.
 LARGE_ARRAYS = 3
 _SMALL = 1 << 16  # bytes that are not worth a file
-_RECYCLED = 1 << 23  # values. The C library reuses smaller blocks by itself
+_RECYCLED = 1 << 25  # bytes. The C library reuses smaller blocks by itself
 _HEADROOM = 1.4  # for a final fit after its folds. Pages cost nothing until they are written
+_MOST_SLACK = 3  # a block's size over its array's
 
 
 @dataclass(frozen=True)
@@ -30,22 +31,36 @@ class Budget:
     spill_dir: Path | None = None  # None: the system's temporary folder
 
 
+def _in_memory(size: int) -> np.ndarray:
+    return np.empty(size, np.uint8)  # NumPy asks for huge pages, and torch does not
+
+
+def _in_a_file(size: int) -> np.ndarray:
+    folder = _budget.get().spill_dir or Path(tempfile.gettempdir())
+    require_space(folder, size)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        if hasattr(os, "posix_fallocate"):  # else a disk that fills later kills the process
+            os.posix_fallocate(file.fileno(), 0, size)
+        return np.memmap(file, np.uint8, "w+", shape=size)
+
+
 class _Blocks:
-    """Large blocks of host memory, each lent again once its array has gone.
+    """Large blocks of bytes, each lent again once its array has gone.
 
     Every fold wants arrays like the last one's, and fresh pages cost more than filling them does.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, make: Callable[[int], np.ndarray]) -> None:
+        self._make = make
         self._loans: list[tuple[np.ndarray, weakref.ref[np.ndarray]]] = []
 
     def lend(self, size: int) -> np.ndarray:
-        """Float32 [size]. Idle blocks make way for a new one, so they never raise the peak."""
+        """Idle blocks make way for a new one, so they never raise the peak."""
         idle = sorted((block for block, array in self._loans if array() is None), key=len)
-        if suitable := [block for block in idle if size <= len(block) <= 2 * size]:
+        if suitable := [block for block in idle if size <= len(block) <= _MOST_SLACK * size]:
             block, released = suitable[0], suitable[:1]
         else:
-            block = np.empty(int(_HEADROOM * size), np.float32)
+            block = self._make(int(_HEADROOM * size))
             released = idle[: 1 + np.cumsum([*map(len, idle)]).searchsorted(len(block))]
         self._loans = [loan for loan in self._loans if not any(loan[0] is b for b in released)]
         array = block[:size]
@@ -54,13 +69,13 @@ class _Blocks:
 
 
 _budget = ContextVar("budget", default=Budget())  # noqa: B039 (it is frozen)
-_blocks: ContextVar[_Blocks] = ContextVar("blocks")
+_blocks: ContextVar[dict[object, _Blocks]] = ContextVar("blocks")
 _free_at_start: ContextVar[dict[torch.device, float]] = ContextVar("free_at_start")
 
 
 @contextmanager
 def limited_to(budget: Budget) -> Iterator[None]:
-    budget_token, blocks_token = _budget.set(budget), _blocks.set(_Blocks())
+    budget_token, blocks_token = _budget.set(budget), _blocks.set({})
     free_token = _free_at_start.set({})
     try:
         yield
@@ -118,18 +133,10 @@ def allocate(
     together = int(size / share)
     if size <= _SMALL or (device.type != "cpu" and fits(together, device)):
         return torch.empty(shape, dtype=dtype, device=device)
-    if fits(together, torch.device("cpu")):
-        count, blocks = -(-size // 4), _blocks.get(None)
-        array = blocks.lend(count) if blocks and count >= _RECYCLED else np.empty(count, np.float32)
-        return (
-            torch.from_numpy(array).view(torch.uint8)[:size].view(dtype).view(shape)
-        )  # huge pages
-    folder = _budget.get().spill_dir or Path(tempfile.gettempdir())
-    require_space(folder, size)
-    with tempfile.TemporaryFile(dir=folder) as file:
-        if hasattr(os, "posix_fallocate"):  # else a disk that fills later kills the process
-            os.posix_fallocate(file.fileno(), 0, size)
-        return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(dtype).view(shape)
+    make = _in_memory if fits(together, torch.device("cpu")) else _in_a_file
+    if share == 1 and size >= _RECYCLED:  # a share is of the features, which outlast every fold
+        make = _blocks.get({}).setdefault(make, _Blocks(make)).lend
+    return torch.from_numpy(make(size)).view(dtype).view(shape)
 
 
 def take(values: Tensor, rows: np.ndarray | Tensor, device: torch.device) -> Tensor:
