@@ -145,7 +145,7 @@ class Classifier(Predictor):
         chunks: Iterable[Any],
         rate: int,
         *,
-        window: float | None = None,
+        window: float | None = 20,
         min_probability: float | None = None,
     ) -> Iterator[Event]:
         """A detector's `events` in samples that come in chunks. Each waits for its window's end."""

@@ -95,8 +95,6 @@ def evaluate(classifier: Predictor, corpus: Corpus) -> Results:
     split = replace(split, notes=notes, caveats=caveats)
     if not corpus.uncut:
         return results_of(corpus, task, split, scores, predictions, config)
-    labels = Labels(corpus, task)
+    labels = Labels(corpus, task, classifier.detects_events)
     scores = replace(scores, survey=labels.tested(classifier, split.final.test))
-    return labels.reviewed(
-        results_of(corpus, task, split, scores, predictions, config), classifier.detects_events
-    )
+    return labels.reviewed(results_of(corpus, task, split, scores, predictions, config))

@@ -1,6 +1,7 @@
 """`model.safetensors`: tensors, and in the metadata a version, a tree of kinds and a checksum."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,15 @@ from ascgpu.core.plain import Packer, Unpacker, build, checksum, describe
 from ascgpu.report.record import MODEL
 from ascgpu.runtime.modes import in_default_modes
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
-def _before_version_4(tree: dict[str, Any]) -> dict[str, Any]:
-    return tree | {"kind": "former_pretrained"} if tree.get("kind") == "pretrained" else tree
+def _migrated(version: int, tree: dict[str, Any]) -> dict[str, Any]:
+    if version < 4 and tree.get("kind") == "pretrained":
+        return tree | {"kind": "former_pretrained"}
+    if version < 5 and tree.get("kind") == "call_spectrum":
+        return tree | {"window_hops": 2.1}
+    return tree
 
 
 @in_default_modes
@@ -53,5 +58,5 @@ def read(path: Path, device: torch.device) -> Any:
     # Version 1's checksum covers the tensors' bytes alone.
     if metadata.get("checksum") != checksum(description, tensors, with_layout=version > 1):
         raise damaged
-    tree = json.loads(description, object_hook=_before_version_4 if version < 4 else None)
+    tree = json.loads(description, object_hook=partial(_migrated, version))
     return build(tree, Unpacker(tensors, device))

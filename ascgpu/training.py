@@ -138,7 +138,8 @@ class Training:
         validation = CrossValidation(
             self._system, task, require_savable if to_disk and final else None
         )
-        labels = Labels(self._corpus, task) if self._corpus.uncut else None
+        by_detector = self._system.detects_events
+        labels = Labels(self._corpus, task, by_detector) if self._corpus.uncut else None
         needs_model = final or len(split.final.test) > 0
         if not (needs_model or split.folds):
             raise UserError(NOTHING_TO_TEST)
@@ -156,8 +157,7 @@ class Training:
                 others = outcomes[:number] + outcomes[number + 1 :] or outcomes
                 surveyor = self._classifier(own, fold, validation, split, others)
                 trials += labels.trials(surveyor, fold.test, number)
-            survey = labels.cross_validated(trials, self._system.detects_events)
-            scores = replace(scores, survey=survey)
+            scores = replace(scores, survey=labels.cross_validated(trials))
         classifier, model, test = None, None, None
         if needs_model:
             model = self._final_model(task, split, models, outcomes)
@@ -172,7 +172,7 @@ class Training:
                 )
                 predictions += tested
         results = results_of(self._corpus, task, split, scores, predictions, self.config)
-        results = labels.reviewed(results, self._system.detects_events) if labels else results
+        results = labels.reviewed(results) if labels else results
         results = replace(
             results,
             test=test,

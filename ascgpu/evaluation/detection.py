@@ -14,7 +14,7 @@ import numpy as np
 from ascgpu.core.frames import places_within
 from ascgpu.data.corpus import Clip
 from ascgpu.evaluation.metrics import interval
-from ascgpu.evaluation.runs import seconds_within, union
+from ascgpu.evaluation.runs import bounds_of, seconds_within, union
 from ascgpu.report.record import Detection
 
 _LEAST_OVERLAP, _DRAWS = 0.3, 400
@@ -46,7 +46,7 @@ class Trial:
     def _in_a_row(self, runs: np.ndarray) -> np.ndarray:
         """[runs, 2], with the classes one after another, so that only those of a class overlap."""
         offsets = runs["label"] * (math.ceil(self.file.length) + 1.0)
-        return np.stack([runs["start"], runs["end"]], 1) + offsets[:, None]
+        return bounds_of(runs) + offsets[:, None]
 
     def touch(self, runs: np.ndarray, others: np.ndarray) -> np.ndarray:
         """[runs]: which share time with one of the others of their class."""

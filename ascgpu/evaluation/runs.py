@@ -12,6 +12,11 @@ def runs_of(labels: object, starts: np.ndarray, ends: object, scores: object = 1
     return runs
 
 
+def bounds_of(runs: np.ndarray) -> np.ndarray:
+    """[runs, 2]: starts and ends."""
+    return np.stack([runs["start"], runs["end"]], 1)
+
+
 def joined(runs: np.ndarray) -> np.ndarray:
     """By label and time. Those of a label that touch become one, with their highest score."""
     if not len(runs := runs[np.lexsort((runs["start"], runs["label"]))]):

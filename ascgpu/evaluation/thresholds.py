@@ -11,6 +11,9 @@ from ascgpu.evaluation.detection import Trial
 
 USUAL = 0.5
 _LOWEST, _HIGHEST = 0.2, 0.95
+# Where false alarms only make up for misses, the balance does not hold for other recordings.
+# So under this precision, a threshold moves toward the score at which most classes balance.
+_TRUSTED, _TYPICAL = 2 / 3, 0.7
 _RIDGE = 1.0  # toward the scores as they are, and toward what all classes share
 
 
@@ -36,7 +39,9 @@ def _least_score(
     cuts = np.flatnonzero(np.append(True, is_true) & np.append(~is_true, True))  # counts of runs
     kept = cuts[np.abs(cuts - last - 1).argmin()]
     # Any value between the last run that is kept and the next would do the same.
-    return float(np.clip(USUAL, ranked[kept + 1] + 1e-6, ranked[kept]).clip(_LOWEST, _HIGHEST))
+    balanced = np.clip(USUAL, ranked[kept + 1] + 1e-6, ranked[kept]).clip(_LOWEST, _HIGHEST)
+    precision = np.average(is_true[: last + 1], weights=seconds[order][: last + 1] + 1e-9)
+    return float(np.interp(precision, (0, _TRUSTED), (_TYPICAL, balanced)))
 
 
 def _fewest_errors(scores: np.ndarray, is_true: np.ndarray) -> float:
@@ -73,7 +78,7 @@ class Thresholds:
         return Thresholds((USUAL,) * classes, 1.0, (0.0,) * classes)
 
     @staticmethod
-    def of(trials: Sequence[Trial], classes: int, by_detector: bool = True) -> Thresholds:
+    def of(trials: Sequence[Trial], classes: int, by_detector: bool) -> Thresholds:
         if not trials:
             return Thresholds.usual(classes)
         runs, calls = (np.concatenate([getattr(t, n) for t in trials]) for n in ("runs", "calls"))

@@ -16,10 +16,9 @@ from ascgpu.features.base import BandFeature, Bands
 from ascgpu.features.logmel import floored_log
 from ascgpu.features.spectrum import Framing, Spectra
 
-_USUAL_HOP, _FEWEST_SAMPLES = 0.01, 80  # where the calls allow
+_USUAL_HOP, _FEWEST_SAMPLES = 0.0125, 80  # where the calls allow
 _FEWEST_HOPS, _MOST_HOPS = 7, 60  # in a usual call
-_WINDOW = 2.1  # hops
-# In cycles a hop, so that calls at any speed look alike: at 10 ms, 100 Hz and 1,500 Hz.
+# In cycles a hop, so that calls at any speed look alike: at 12.5 ms, 80 Hz and 1,200 Hz.
 _LOWEST, _KNEE = 1.0, 15.0
 _PASSBAND = 0.9  # of half the rate, above which recorders and resamplers differ
 RANGE = 1e-8  # a share of the clip's mean power, under which all is equally quiet
@@ -30,6 +29,7 @@ class CallSpectrum(BandFeature):
     """Log power in bands that are spaced as mels are. A change of gain only shifts it."""
 
     hop: Annotated[float, number(1e-5, 1)] | None = None  # seconds; None: to suit the calls
+    window_hops: Annotated[float, number(1, 16)] = 1.7  # at 48 kHz, just under 1,024 samples
     bands: Bands = 96
     lowest: Annotated[float, number(0)] | None = None  # Hz; None: one cycle a hop
     highest: Annotated[float, number(1)] | None = None  # Hz; None: what all training files hold
@@ -50,7 +50,7 @@ class CallSpectrum(BandFeature):
     @property
     def framing(self) -> Framing:
         hop = self.hop or _USUAL_HOP
-        return Framing(_WINDOW * hop, hop, "matlab_hann", centred=True)
+        return Framing(self.window_hops * hop, hop, "matlab_hann", centred=True)
 
     def to_bands(self, spectra: Spectra) -> Tensor:
         return filters.triangles(spectra.values(squared=True), band_edges(self, spectra.rate))

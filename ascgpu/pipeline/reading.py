@@ -232,8 +232,8 @@ def decoded_size(origin: Origin) -> int:
     return size if str(origin)[-4:].lower() in (".wav", ".npy") else size * _COMPRESSION
 
 
-def runs_of(sizes: Sequence[int], size: int) -> list[slice]:
-    """Of recordings with these decoded sizes: runs of about `size` bytes each."""
+def portions(sizes: Sequence[int], size: int) -> list[slice]:
+    """Of recordings with these decoded sizes: portions of about `size` bytes each."""
     padded = np.array(sizes) + 4096
     edges = (np.flatnonzero(np.diff((padded.cumsum() - padded) // size)) + 1).tolist()
     return list(map(slice, [0, *edges], [*edges, len(sizes)]))
@@ -257,7 +257,7 @@ def buffers(clips: Sequence[Clip], reading: Reading) -> Iterator[Buffer]:
     if not (passes := _by_recording(clips)):
         return
     sizes = [decoded_size(of_recording[0].origin) for of_recording in passes]
-    jobs = [passes[run] for run in runs_of(sizes, reading.batch_bytes)]
+    jobs = [passes[portion] for portion in portions(sizes, reading.batch_bytes)]
     count = min(len(jobs), reading.threads, _MOST_READERS)
     has_spare = reading.threads > 1  # on one core, taking turns is quicker and takes less memory
     if reading.most_buffers:

@@ -18,7 +18,7 @@ from ascgpu.data.corpus import Clip
 from ascgpu.evaluation.runs import RUN, joined
 from ascgpu.evaluation.thresholds import Thresholds
 from ascgpu.pipeline.clips import Clips
-from ascgpu.pipeline.reading import decoded_size, runs_of
+from ascgpu.pipeline.reading import decoded_size, portions
 from ascgpu.prediction import IMPROBABLE, Predictor
 from ascgpu.runtime.modes import in_default_modes
 from ascgpu.survey.scans import Scan, activities, at_own_rate, by_detector, by_windows, stitched
@@ -114,7 +114,7 @@ class EventFinder:
         sizes = [decoded_size(recording.origin) for recording in recordings]
         share = sum(sizes) / workers
         size = int(1.01 * share / max(1, math.ceil(share / _GROUP_BYTES)))
-        return [recordings[run] for run in runs_of(sizes, max(size, _GROUP_BYTES // 4, 1))]
+        return [recordings[portion] for portion in portions(sizes, max(size, _GROUP_BYTES // 4, 1))]
 
     @in_default_modes
     def _of_group(

@@ -13,7 +13,7 @@ from ascgpu.data.corpus import UNKNOWN, Clip, Corpus, Mark, Span
 from ascgpu.data.spans.marks import File, marks_by_file
 from ascgpu.evaluation.detection import Trial, detections
 from ascgpu.evaluation.results import Results
-from ascgpu.evaluation.runs import runs_of, seconds_within, union
+from ascgpu.evaluation.runs import bounds_of, runs_of, seconds_within, union
 from ascgpu.evaluation.thresholds import Thresholds
 from ascgpu.prediction import Predictor
 from ascgpu.report.record import Mistake, SurveyScores
@@ -29,7 +29,8 @@ _LISTED = 24  # false alarms, and as many misses
 class Labels:
     """What the recordings of a task truly hold."""
 
-    def __init__(self, corpus: Corpus, task: Task) -> None:
+    def __init__(self, corpus: Corpus, task: Task, by_detector: bool) -> None:
+        self._by_detector = by_detector
         self.task, self.background = task, corpus.settings.background_class
         self.marks = marks_by_file(replace(corpus, clips=corpus.uncut))
         named = {mark.label for marks in self.marks.values() for mark in marks}
@@ -92,9 +93,7 @@ class Labels:
         queues.sort(key=lambda queue: -queue[0].score)
         return [mistake for turn in zip_longest(*queues) for mistake in turn if mistake][:_LISTED]
 
-    def _scores(
-        self, trials: Sequence[Trial], thresholds: Sequence[Thresholds], by_detector: bool
-    ) -> SurveyScores:
+    def _scores(self, trials: Sequence[Trial], thresholds: Sequence[Thresholds]) -> SurveyScores:
         """Each trial's runs become events by its own `thresholds`."""
         counts, false_alarms, misses = [], [], []
         for trial, own in zip(trials, thresholds, strict=True):
@@ -107,9 +106,9 @@ class Labels:
             false_alarms.append(false)
             misses.append(missed)
         *by_class, overall = detections(np.array(counts), np.array([t.group for t in trials]))
-        quiet = sum(t.hours * 3600 - np.diff(union(_times(t.calls))).sum() for t in trials)
+        quiet = sum(t.hours * 3600 - np.diff(union(bounds_of(t.calls))).sum() for t in trials)
         return SurveyScores(
-            by_detector=by_detector,
+            by_detector=self._by_detector,
             recorded_seconds=sum(trial.seconds for trial in trials),
             judged_seconds=3600 * sum(trial.hours for trial in trials),
             background_seconds=max(0.0, round(float(quiet), 3)),
@@ -121,7 +120,10 @@ class Labels:
             misses=self._mistakes(trials, misses),
         )
 
-    def cross_validated(self, trials: Sequence[Trial], by_detector: bool) -> SurveyScores | None:
+    def _thresholds(self, trials: Sequence[Trial]) -> Thresholds:
+        return Thresholds.of(trials, len(self.classes), self._by_detector)
+
+    def cross_validated(self, trials: Sequence[Trial]) -> SurveyScores | None:
         """With thresholds from the other folds. Of a single fold, each half serves the other."""
         if not trials:
             return None
@@ -129,21 +131,17 @@ class Labels:
         if not sides.any():
             sides = np.unique([trial.group for trial in trials], return_inverse=True)[1] % 2
         by_side = {
-            side: Thresholds.of(
-                [t for t, s in zip(trials, sides, strict=True) if s != side],
-                len(self.classes),
-                by_detector,
-            )
+            side: self._thresholds([t for t, s in zip(trials, sides, strict=True) if s != side])
             for side in {*sides.tolist()}
         }
-        return self._scores(trials, [by_side[side] for side in sides.tolist()], by_detector)
+        return self._scores(trials, [by_side[side] for side in sides.tolist()])
 
     def tested(self, model: Predictor, tested: np.ndarray) -> SurveyScores | None:
         """Of a finished model, with its own thresholds."""
         if not (trials := self.trials(model, tested)):
             return None
         thresholds = model.thresholds or Thresholds.usual(len(model.classes))
-        return self._scores(trials, [thresholds] * len(trials), model.detects_events)
+        return self._scores(trials, [thresholds] * len(trials))
 
     def calibrated(
         self, model: Model, trials: Sequence[Trial], scores: SurveyScores | None
@@ -152,7 +150,7 @@ class Labels:
         return replace(
             model,
             background=self.background,
-            thresholds=Thresholds.of(trials, len(self.classes), model.detects_events),
+            thresholds=self._thresholds(trials),
             held_out=scores.classes if scores and scores.tells_false_alarms else None,
         )
 
@@ -166,17 +164,13 @@ class Labels:
                 if end - start > 1e-6 and not file.held_out:
                     yield replace(file, label=label, start=start, end=end, span=Span(""))
 
-    def reviewed(self, results: Results, by_detector: bool) -> Results:
+    def reviewed(self, results: Results) -> Results:
         """With the survey's mistakes to hear; and for a detector, with its spans to correct."""
         review = results.review
         assert review
         if results.survey:
             files = {file.name: file for file in self._files.values() if not file.held_out}
             review = review.with_survey(results.survey, files)
-        if by_detector:
+        if self._by_detector:
             review = review.of_spans(self._spans(), self.background)
         return replace(results, review=review)
-
-
-def _times(runs: np.ndarray) -> np.ndarray:
-    return np.stack([runs["start"], runs["end"]], 1)

@@ -13,6 +13,7 @@ from ascgpu.solvers.logistic import fit_fusion
 # Below 1, a wide lead counts for less than in proportion. That suits likelihoods, whose gaps are
 # far wider for some clips than for others.
 _POWERS = 1.0, 0.75, 0.5
+_MOST_CLIPS = 30_000  # more tell nothing new of two numbers
 
 
 def _behind(scores: Tensor, power: float) -> Tensor:
@@ -31,6 +32,8 @@ class Calibration:
         """The one that best explains held-out scores [N, C]."""
         if not len(labels):
             return Calibration()
+        step = -(-len(labels) // _MOST_CLIPS)
+        scores, labels = scores[::step], labels[::step]
         truth, losses = torch.from_numpy(labels), {}
         for power in _POWERS:
             behind = _behind(torch.from_numpy(scores), power)

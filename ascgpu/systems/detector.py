@@ -26,10 +26,10 @@ from ascgpu.systems.layers import Convolution, for_scoring, muon_and_adamw
 from ascgpu.systems.network import Network, NetworkModel
 
 STEP = 2  # frames for each output
-_WINDOW, _MARGIN = 2048, 96  # frames. Outputs this near a window's edge lack their context
+_WINDOW, _MARGIN = 6144, 96  # frames. Outputs this near a window's edge lack their context
 # Steps for one class, which grow with the root of the classes. Few recordings need fewer.
-_STEPS, _FEWEST_STEPS, _MOST_STEPS = 400, 150, 2000
-_CROP = 192  # frames
+_STEPS, _FEWEST_STEPS, _MOST_STEPS = 500, 150, 2400
+_CROP = 160  # frames
 _POOLED, _CONTEXT = 4, 8  # steps that are averaged, and how many of those count on either side
 _TAUGHT = 0.7  # the share of the final network's targets that the folds' networks give
 _CROP_LOSS = 0.1  # the weight of whether a class is in a crop at all
@@ -46,7 +46,7 @@ class Detector(Network):
     channels: Count = 32  # of the layers over time and bands
     units: Count = 96  # of the layers over time alone
     batch: Annotated[int, whole(2, 1_000_000)] = 12
-    crop_seconds: Positive | None = None  # type: ignore[assignment]  # None: 192 frames
+    crop_seconds: Positive | None = None  # type: ignore[assignment]  # None: 160 frames
     learning_rate: Positive = 6e-3  # of AdamW
     muon_rate: Positive = 0.02
     weight_decay: Annotated[float, number(0)] = 0.1

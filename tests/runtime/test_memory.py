@@ -32,7 +32,12 @@ def test_a_block_is_lent_again_only_when_no_view_of_it_is_left(host_gb, tmp_path
 
 @pytest.mark.parametrize("seed", range(5))
 def test_arrays_never_overlap_and_idle_blocks_do_not_pile_up(seed):
-    rng, blocks, alive, made = np.random.default_rng(seed), memory._Blocks(memory._in_memory), {}, []
+    rng, blocks, alive, made = (
+        np.random.default_rng(seed),
+        memory._Blocks(memory._in_memory),
+        {},
+        [],
+    )
     most_needed = 0
     for turn in range(250):
         array = alive[rng.integers(4)] = blocks.lend(int(10 ** rng.uniform(1, 4)))

@@ -77,7 +77,7 @@ def test_thresholds_balance_the_time_and_probabilities_come_true():
         found = [(0, start, start + 0.5, score) for start, score in enumerate(scores)]
         calls = [run[:3] for run in found if rng.random() < run[3] ** 3]
         trials.append(trial(calls, found))
-    thresholds = Thresholds.of(trials, 2)
+    thresholds = Thresholds.of(trials, 2, by_detector=True)
     runs = np.concatenate([one.runs for one in trials])
     assert thresholds.passes(runs).sum() == sum(len(one.calls) for one in trials)
     assert thresholds.least[1] == 0.5  # of a class that nothing tells of
@@ -85,3 +85,12 @@ def test_thresholds_balance_the_time_and_probabilities_come_true():
     probabilities = thresholds.probabilities(runs)
     for some in probabilities < 0.2, probabilities > 0.6:
         assert probabilities[some].mean() == pytest.approx(is_right[some].mean(), abs=0.05)
+
+
+@pytest.mark.parametrize(("right", "least"), [(0, 0.7), (1, 0.5), (2, 0.3), (3, 0.3)])
+def test_a_balance_of_false_alarms_and_misses_is_not_trusted(right, least):
+    """Three runs are as long as the three calls, whichever of them are right."""
+    found = [(0, start, start + 0.5, 0.3) for start in range(3)]
+    calls = [(0, start, start + 0.5) for start in (*range(right), *range(10, 13 - right))]
+    faint = (0, 20, 20.5, 0.15)
+    assert Thresholds.of([trial(calls, [*found, faint])], 1, True).least[0] == pytest.approx(least)
