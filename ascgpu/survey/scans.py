@@ -24,7 +24,7 @@ from ascgpu.systems.detector import STEP, DetectorModel
 
 # A class is active where it is this probable, and has this share of its highest probability
 # within so many steps. So edges do not depend on the threshold, and calls in a row stay apart.
-_FAINTEST, _OF_PEAK, _REACH = 0.1, 0.4, 10
+_FAINTEST, _OF_PEAK, _REACH = 0.1, 0.45, 10
 _LEVEL_STEP, _FEWEST_LEVELS = 0.1, 20  # seconds, unless a window would then have too few
 OnBatch = Callable[[Clips], None]
 
@@ -34,10 +34,20 @@ class Scan(NamedTuple):
     seconds: float  # of the recording
 
 
-def _active(activity: Tensor) -> np.ndarray:
-    """[steps, classes], with zeros where a class is not active."""
+def _active(activity: Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Of [steps, classes]: each active one's label, its start and end in steps, and its score.
+
+    An edge lies where the line between two steps' middles crosses the limit.
+    """
     peaks = max_pool1d(activity.T, 2 * _REACH + 1, 1, _REACH).T
-    return (activity * (activity > (_OF_PEAK * peaks).clamp(min=_FAINTEST))).numpy()
+    above = (activity - (_OF_PEAK * peaks).clamp(min=_FAINTEST)).numpy()
+    steps, labels = (above > 0).nonzero()
+
+    def edges(side: int) -> np.ndarray:
+        own, beside = above[steps, labels], above[(steps + side).clip(0, len(above) - 1), labels]
+        return steps + 0.5 + side * np.where(beside > 0, 0.5, own / (own + np.abs(beside)))
+
+    return labels, edges(-1), edges(1), activity.numpy()[steps, labels]
 
 
 def activities(model: DetectorModel, batch: Clips) -> list[Tensor]:
@@ -58,12 +68,10 @@ def stitched(
     hop, reached = model.features.framing.hop, 0.0
 
     def runs(start: float, activity: Tensor, until: float) -> Scan:
-        steps, labels = (scores := _active(activity)).nonzero()
-        first, last = (
-            np.clip(start + (STEP * (steps + n) - 0.5) * hop, reached, until) for n in (0, 1)
-        )
+        labels, *edges, scores = _active(activity)
+        first, last = np.clip(start + (STEP * np.array(edges) - 0.5) * hop, reached, until)
         own = (first < last) & (labels != model.background)
-        return Scan(joined(runs_of(labels, first, last, scores[steps, labels])[own]), until)
+        return Scan(joined(runs_of(labels, first, last, scores)[own]), until)
 
     last = None
     for last in scored:

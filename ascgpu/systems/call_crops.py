@@ -78,7 +78,8 @@ def _targets(task: Task, lengths: np.ndarray, hop: float) -> tuple[np.ndarray, .
         zip(task.clips.items, lengths.cumsum() - lengths, strict=True)
     ):
         for start, end, name in clip.marks:
-            edges = (np.array([start, end]) - clip.start) / hop
+            # A window's last frame may lie on its very end.
+            edges = (np.array([start, end if end < clip.end else math.inf]) - clip.start) / hop
             low, high = np.ceil(edges.clip(0, lengths[number])).astype(int).tolist()
             low = min(low, lengths[number] - 1)
             spans.append((number, places[name], first + low, first + max(high, low + 1)))
@@ -92,7 +93,8 @@ def _targets(task: Task, lengths: np.ndarray, hop: float) -> tuple[np.ndarray, .
         weights[low:high] += share / (high - low)
     is_judged = marked.sum(1) > 0
     # Calls in a row get a gap of two frames, or they would be found as one.
-    for before, (window, label, low, _) in pairwise(sorted(spans)):
+    calls = sorted(span for span in spans if span[1] != task.background)
+    for before, (window, label, low, _) in pairwise(calls):
         if before[:2] == (window, label) and low - before[3] < 2 and low - before[2] > 3:
             marked[low - 2 : low, label] = False
     if task.background is not None:  # a call within a stretch of background is a call

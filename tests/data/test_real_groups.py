@@ -8,6 +8,7 @@ import pytest
 import soundfile
 
 import ascgpu
+from ascgpu.systems import Detector
 from tests.helpers import save
 
 pytestmark = pytest.mark.real
@@ -59,6 +60,19 @@ def test_arbitrary_labels_score_near_chance_and_so_does_the_runs_table(steady, t
     assert results.accuracy <= 25 + 13
     again = ascgpu.cross_validate(ascgpu.read(tmp_path / "run/labels.csv"))
     assert (again.accuracy, again.caveats) == (results.accuracy, results.caveats)
+
+
+def test_a_detector_finds_arbitrary_labels_only_if_recordings_are_split(steady, tmp_path):
+    for recording, cut in np.ndindex(40, 5):
+        path = save(tmp_path / f"{opaque(recording, cut)}.wav", steady[recording][cut], RATE)
+        path.with_suffix(".txt").write_text(f"0\t0.7\t{'abcd'[recording % 4]}\n")
+    grouped, split = (
+        ascgpu.cross_validate(
+            ascgpu.read(tmp_path, pattern=pattern), Detector(steps=150, crop_seconds=0.8)
+        ).survey.overall.segment_f1
+        for pattern in (None, r"(\w+)")  # the second states that each file is a recording
+    )
+    assert grouped <= 25 + 13 < split - 15
 
 
 @pytest.mark.parametrize("naming,below,above", [("hashes", 6, 1.5), ("numbers", 3, 3)])

@@ -13,8 +13,10 @@ import ascgpu
 from ascgpu.core.plain import Packer, describe
 from ascgpu.evaluation import crossval
 from ascgpu.features.call_spectrum import CallSpectrum
+from ascgpu.survey.scans import stitched
 from ascgpu.systems import Detector, Ensemble, Gmm
 from ascgpu.systems.by_labels import ByLabels, chosen_for
+from ascgpu.systems.detector import STEP
 from tests.helpers import ROOT, command, read_csv, save
 from tests.report.test_page import Page
 from tests.spans.recordings import RATE, audacity, field
@@ -68,12 +70,33 @@ def assert_like(events, spans, within=0.05):
 
 @pytest.mark.parametrize("rate", [RATE, 11025, 48000])
 def test_overlapping_calls_are_found_through_many_windows_at_any_rate(detector, rate):
-    spans = chorus(20, 70)
+    spans = chorus(20, 170)
     assert any(a[1] > b[0] for a, b in pairwise(spans))
 
-    samples = soxr.resample(field(spans, 70, 20), RATE, rate)
+    samples = soxr.resample(field(spans, 170, 20), RATE, rate)
     assert_like(detector.events(samples, rate), spans)
     assert_like(detector.events(samples, rate, window=4), spans)
+
+
+@pytest.mark.parametrize("start", np.linspace(1, 1.025, 4))
+def test_an_edge_is_placed_within_its_step(detector, start):
+    """From the probabilities of a perfect network: the share of each step that the call covers."""
+    model, end = detector.model, start + 0.309
+    bounds = (STEP * np.arange(101) - 0.5) * model.features.hop
+    activity = torch.zeros(100, 3)
+    activity[:, 2] = torch.tensor(np.diff(bounds.clip(start, end)) / np.diff(bounds))
+    (scan,) = stitched(model, [(0.0, 2.4, activity)], model.windows(None))
+    ((_, *edges, _),) = scan.runs.tolist()
+    np.testing.assert_allclose(edges, [start, end], atol=0.004)  # of 25 ms
+
+
+def test_an_unchanged_labels_table_gives_the_runs_score(tmp_path):
+    system = Detector(**SMALL | {"steps": 30})
+    data = read(chorus_folder(tmp_path / "labelled", range(3)))
+    (results := ascgpu.cross_validate(data, system, device="cpu")).save(tmp_path / "run")
+    again = ascgpu.cross_validate(ascgpu.read(tmp_path / "run/labels.csv"), system, device="cpu")
+    assert results.survey.overall.found
+    assert (again.survey.overall, again.caveats) == (results.survey.overall, results.caveats)
 
 
 def test_gain_and_digital_silence_move_no_event(detector):
@@ -250,14 +273,18 @@ def test_one_file_with_two_long_calls_that_overlap_trains(tmp_path):
     assert {e.label for e in events if e.start < 7.75 < e.end} == {"owl", "frog"}
 
 
-def test_a_stored_detector_finds_what_it_found():
-    """Release 0.3.0 wrote it. Never remake it."""
-    folder = ROOT / "tests/fixtures/format4/detector"
+@pytest.mark.parametrize("version", [4, 5])
+def test_a_stored_detector_finds_what_it_found(version):
+    """Never remake them."""
+    folder = ROOT / f"tests/fixtures/format{version}/detector"
     expected = json.loads((folder / "expected.json").read_bytes())
     events = ascgpu.load(folder, "cpu").events(field(chorus(40), seed=40), RATE)
     assert [event.label for event in events] == [label for *_, label in expected]
     assert_like(events, expected, within=0.021)
-    assert ascgpu.Results.load(folder).survey.by_detector
+
+
+def test_a_detectors_stored_results_open():
+    assert ascgpu.Results.load(ROOT / "tests/fixtures/format4/detector").survey.by_detector
 
 
 def test_mistakes_get_a_message(tones, tmp_path, detector, field_run):
