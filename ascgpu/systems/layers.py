@@ -8,6 +8,8 @@ from torch.nn.functional import conv2d
 from torch.nn.utils import fuse_conv_bn_weights
 from torch.optim import Optimizer
 
+from ascgpu.systems.muon import Muon
+
 Pair = tuple[int, int]
 
 
@@ -65,6 +67,6 @@ def muon_and_adamw(
     matrices = [layer.weight for layer in module.modules() if isinstance(layer, Convolution)]
     others = [p for p in module.parameters() if not any(p is matrix for matrix in matrices)]
     return [
-        torch.optim.Muon(matrices, muon_rate, decay, momentum=0.9, ns_steps=4),
+        Muon(matrices, muon_rate, decay),
         torch.optim.AdamW(others, adamw_rate, (0.9, 0.99), 1e-8, decay, fused=True),
     ]
