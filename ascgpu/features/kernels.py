@@ -13,7 +13,7 @@ SAMPLES_A_PROGRAM = 1024
 MEL_BLOCKS = {"FRAMES": 64, "BINS": 32, "BANDS": 64}
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["count"])
 def mix_kernel(
     raw: tl.tensor,
     weights: tl.tensor,
@@ -40,28 +40,30 @@ def mix_kernel(
     tl.store(out + frames, total, inside)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["earlier"])
 def framing_kernel(
     samples: tl.tensor,
     table: tl.tensor,
     taper: tl.tensor,
     out: tl.tensor,
-    stride: tl.tensor,
+    earlier: tl.tensor,
+    hop: tl.tensor,
     length: tl.tensor,
     size: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     frame = tl.program_id(0).to(tl.int64)
     times = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    first, last = tl.load(table + stride + frame), tl.load(table + 2 * stride + frame)
+    first, last = tl.load(table + 3 * frame + 1), tl.load(table + 3 * frame + 2)
     span = (last - first).to(tl.int32)
-    mirrored = span - tl.abs(tl.abs((tl.load(table + frame) - first).to(tl.int32) + times) - span)
+    start = (tl.load(table + 3 * frame) + (earlier + frame) * hop - first).to(tl.int32)
+    mirrored = span - tl.abs(tl.abs(start + times) - span)
     inside = times < length
     values = tl.load(samples + first + mirrored, inside, 0.0) * tl.load(taper + times, inside, 0.0)
     tl.store(out + frame * size + times, values, times < size)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["frame_count"])
 def mel_kernel(
     spectra: tl.tensor,
     bank: tl.tensor,
@@ -112,13 +114,15 @@ def mix(raw: Tensor, weights: Tensor, is_float: bool) -> Tensor:
     return out
 
 
-def tapered_frames(samples: Tensor, table: Tensor, taper: Tensor, size: int) -> Tensor:
-    """[T, size] frames, from a table [3, T] of their starts and of their signals' ends."""
-    out = samples.new_empty(table.shape[1], size)
+def tapered_frames(
+    samples: Tensor, table: Tensor, tile: range, hop: int, taper: Tensor, size: int
+) -> Tensor:
+    """[tile, size] frames. `table` [frames, 3] repeats each signal's row for each of its frames."""
+    out = samples.new_empty(len(tile), size)
     with _on_device_of(samples):
         framing_kernel[len(out), triton.cdiv(size, SAMPLES_A_PROGRAM)](
-            *(samples, table, taper, out),
-            *(table.stride(0), len(taper), size, SAMPLES_A_PROGRAM),
+            *(samples, table[tile.start :], taper, out),
+            *(tile.start, hop, len(taper), size, SAMPLES_A_PROGRAM),
             **LAUNCH,
         )
     return out

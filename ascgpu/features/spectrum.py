@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ascgpu.audio.arrays import pcm_scale
 from ascgpu.core.errors import BadFile
-from ascgpu.core.frames import Frames, places_within, upload
+from ascgpu.core.frames import Frames, repeated, upload
 from ascgpu.features import filters
 from ascgpu.runtime import memory
 from ascgpu.solvers.kernels import can_fuse
@@ -120,19 +120,28 @@ def taper_of(shape: str, length: int, device: torch.device) -> Tensor:
 
 
 def _tapered_tiles(
-    samples: Tensor, table: np.ndarray, taper: Tensor, size: int, tiles: Sequence[range]
+    samples: Tensor,
+    signals: np.ndarray,
+    counts: np.ndarray,
+    hop: int,
+    taper: Tensor,
+    size: int,
+    tiles: Sequence[range],
 ) -> Iterator[Tensor]:
     """Each tile's frames, tapered and filled with zeros to `size`: [at least its frames, size].
 
-    `table` [3, frames] has each frame's first sample in `samples` [N], and the first and the last
-    sample of its signal. A frame that reaches past those is mirrored there.
+    For each signal, which has `counts` frames, `signals` [S, 3] has an origin and its first and
+    last sample in `samples` [N]. The batch's frame t starts at its signal's origin + t · hop, and
+    is mirrored where it reaches past the signal.
     """
     device, length = samples.device, len(taper)
     if kernels := fused_kernels(device):
-        places = upload(table, device)
+        places = repeated(signals, counts, device)
         for tile in tiles:
-            yield kernels.tapered_frames(samples, places[:, tile.start : tile.stop], taper, size)
+            yield kernels.tapered_frames(samples, places, tile, hop, taper, size)
         return
+    table = signals.T.repeat(counts, 1)
+    table[0] += hop * np.arange(table.shape[1])
     edges = np.flatnonzero((table[0] < table[1]) | (table[0] + length - 1 > table[2]))
     starts = upload(table[0].clip(0, len(samples) - length), device)
     if len(edges):
@@ -173,16 +182,15 @@ def map_frames(
     size = 1 << (length - 1).bit_length()
     before = size // 2 - (size - length) // 2 if framing.centred else 0
     counts = 1 + (signals.lengths if framing.centred else signals.lengths - length) // hop
-    owners, times = places_within(counts)
-    first, last = signals.starts[owners], (signals.starts + signals.lengths - 1)[owners]
-    table = np.stack([first + times * hop - before, first, last])
+    origins, total = signals.starts - before - hop * (counts.cumsum() - counts), int(counts.sum())
+    table = np.stack([origins, signals.starts, signals.starts + signals.lengths - 1], 1)
 
     samples = emphasise(signals, framing.preemphasis).values[:, 0]
     taper = taper_of(framing.taper, length, samples.device)
     step = max(filters.ROW_BLOCK, tile_values(samples.device) // size)
-    firsts = range(0, len(owners), step)
-    tiles = [range(max(0, at - context), min(at + step, len(owners))) for at in firsts]
-    tapered = _tapered_tiles(samples, table, taper, size if padded else length, tiles)
+    firsts = range(0, total, step)
+    tiles = [range(max(0, at - context), min(at + step, total)) for at in firsts]
+    tapered = _tapered_tiles(samples, table, counts, hop, taper, size if padded else length, tiles)
     results = [
         [values[at - tile.start : len(tile)] for values in work(frames)]
         for at, tile, frames in zip(firsts, tiles, tapered, strict=True)
