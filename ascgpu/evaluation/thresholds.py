@@ -14,6 +14,7 @@ _LOWEST, _HIGHEST = 0.2, 0.95
 # Where false alarms only make up for misses, the balance does not hold for other recordings.
 # So under this precision, a threshold moves toward the score at which most classes balance.
 _TRUSTED, _TYPICAL = 2 / 3, 0.7
+_BY_CHANCE = 2  # false alarms. Raising a threshold against so few costs more calls than it saves
 _RIDGE = 1.0  # toward the scores as they are, and toward what all classes share
 
 
@@ -48,6 +49,8 @@ def _fewest_errors(scores: np.ndarray, is_true: np.ndarray) -> float:
     """The lowest score that lets in the most runs on a call, less those on none."""
     order = np.argsort(-scores)
     gains = np.append(0, np.where(is_true[order], 1, -1).cumsum())
+    if gains.max() - gains[-1] <= _BY_CHANCE:
+        return USUAL
     return max(USUAL, float(np.append(scores[order], 0)[gains.argmax()]) + 1e-6)
 
 

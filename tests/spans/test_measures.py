@@ -94,3 +94,12 @@ def test_a_balance_of_false_alarms_and_misses_is_not_trusted(right, least):
     calls = [(0, start, start + 0.5) for start in (*range(right), *range(10, 13 - right))]
     faint = (0, 20, 20.5, 0.15)
     assert Thresholds.of([trial(calls, [*found, faint])], 1, True).least[0] == pytest.approx(least)
+
+
+@pytest.mark.parametrize(("false_alarms", "least"), [(2, 0.5), (3, 0.8)])
+def test_a_threshold_for_windows_rises_only_against_several_false_alarms(false_alarms, least):
+    calls = [(0, start, start + 0.5) for start in range(10)]
+    found = [(*call, 0.99) for call in calls]
+    found += [(0, 20 + n, 20.5 + n, 0.8) for n in range(false_alarms)]
+    thresholds = Thresholds.of([trial(calls, found)], 1, by_detector=False)
+    assert thresholds.least[0] == pytest.approx(least, abs=1e-4)
