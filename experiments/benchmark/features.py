@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import soundfile
 import torch
 import torchaudio
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 import ascgpu
 from ascgpu.evaluation.preparation import opened_corpus, prepare
@@ -191,6 +193,36 @@ def files(inputs: Inputs) -> Iterator[Row]:
                 extra_memory(partial(_afresh, out, ours), inputs.device),
             )
             shutil.rmtree(folder)
+
+
+class _Files(Dataset):
+    def __init__(self, paths: list[Path]) -> None:
+        self.paths = paths
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> Tensor:
+        left, right = torch.from_numpy(soundfile.read(self.paths[index], dtype="float32")[0].T)
+        return (left + right) / 2
+
+
+def files_to_gpu(inputs: Inputs, folder: Path | None = None) -> Iterator[Row]:
+    """Files in TUT's format and number. Ours also cuts silence, and writes the cache."""
+    count, seconds = inputs.scaled(1170, 16), max(1, round(30 * inputs.scale))
+    folder = folder or write_sounds(inputs.scratch / "files", count, seconds, 2)
+    dataset, workers = _Files(sorted(folder.rglob("*.wav"))), max(1, inputs.cores - 1)
+    loader = DataLoader(dataset, 4, num_workers=workers, pin_memory=True, persistent_workers=True)
+
+    def peer() -> list[Tensor]:
+        return [_torchaudio(x.to(inputs.device, non_blocking=True))() for x in loader]
+
+    yield Row(
+        "Files to cached MFCCs",
+        f"{count} × {seconds:g} s, 24-bit stereo",
+        _time_afresh(inputs, _into_the_cache(inputs, folder, _mfccs_of)),
+        {"DataLoader, torchaudio": _time_afresh(inputs, peer)},
+    )
 
 
 def many_files(inputs: Inputs) -> Iterator[Row]:
