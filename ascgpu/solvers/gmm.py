@@ -26,7 +26,7 @@ class Mixtures:
     means: Tensor  # [P, K, D]
     variances: Tensor  # [P, K, D]
 
-    def select(self, which: slice | Tensor) -> "Mixtures":
+    def select(self, which: slice | Tensor) -> Mixtures:
         return Mixtures(self.weights[which], self.means[which], self.variances[which])
 
     def _centred(self, width: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -210,23 +210,29 @@ def _stages(
 
 def _fit(
     em: _Em, frames: Frames, start: Mixtures | None, iterations: int, warm_ups: int, seed: int
-) -> tuple[EmState, Tensor]:
-    """The schedule: `warm_ups` updates on samples of each large problem, the rest on all of it."""
+) -> tuple[EmState, Tensor, Tensor]:
+    """The schedule: `warm_ups` updates on samples of each large problem, the rest on all of it.
+
+    Also returns the likelihoods, and the `reach` [P] that each problem needed.
+    """
     device = em.shift.device
-    state = em.state(start.weights, start.means, start.variances) if start else None
+    state = first = em.state(start.weights, start.means, start.variances) if start else None
     history = torch.full((len(frames), iterations), torch.nan, dtype=torch.float64, device=device)
     was_sampled = np.zeros(len(frames), bool)
     for stage, (updates, sizes) in enumerate(_stages(frames, em.counts, iterations, warm_ups)):
         sampled = sizes < frames.lengths
         some = sample(frames, sizes, [seed, stage], device) if sampled.any() else frames
-        state = state or em.from_kmeans(frames, some, seed)
+        if not state:
+            state = first = em.from_kmeans(frames, some, seed)
         if was_sampled.any():  # converging on other frames does not count
             resumed = upload(was_sampled, device)
             likelihood = state.likelihood.masked_fill(resumed, torch.nan)
             state = state._replace(likelihood=likelihood, active=state.active | resumed)
         state, was_sampled = em.iterate(state, some, history[:, updates]), sampled
-    assert state
-    return state, history
+    assert state and first
+    # Round-off can starve a narrow component, and the mixture that is left then looks wide enough.
+    lost = first.weights * (state.weights == 0)
+    return state, history, reach(*state[:3]).maximum(reach(lost, *first[1:3]))
 
 
 @in_default_modes
@@ -258,16 +264,17 @@ def fit_gmm(
         raise ValueError(f"expected a positive regularisation, got {regularisation}")
     shift, _ = rough_moments(frames, device)
     schedule = iterations, 0 if start else min(int(warm_up * iterations), iterations - 1), seed
-    state, history = _fit(_Em(shift, counts, regularisation, tolerance), frames, start, *schedule)
+    em = _Em(shift, counts, regularisation, tolerance)
+    state, history, reaches = _fit(em, frames, start, *schedule)
     weights, means, variances = state[:3]
 
     for limit, finer in (FLOAT32_REACH, _Em), (FLOAT64_REACH, _ExactEm):
-        again = (reach(weights, means, variances) > limit).cpu().nonzero()[:, 0]
+        again = (reaches > limit).cpu().nonzero()[:, 0]
         if not len(again):
             break
         em = finer(shift[again].double(), counts[again.numpy()], regularisation, tolerance)
         problems, starts = frames.select(again.numpy()), start.select(again) if start else None
-        state, history[again] = _fit(em, problems, starts, *schedule)
+        state, history[again], reaches[again] = _fit(em, problems, starts, *schedule)
         for rough, precise in zip((weights, means, variances), state, strict=False):
             rough[again, : precise.shape[1]] = precise
     return Mixtures(weights.float(), (means + shift[:, None]).float(), variances.float()), history
