@@ -15,7 +15,7 @@ class ByteRange:
         self._position = 0
         self._failure: OSError | None = None
 
-    def part(self, start: int, stop: int) -> "ByteRange":
+    def part(self, start: int, stop: int) -> ByteRange:
         start, stop = min(start, self.size), min(stop, self.size)
         return ByteRange(self._source, self._start + start, self._start + stop)
 
@@ -60,7 +60,8 @@ class ByteRange:
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         origin = {os.SEEK_CUR: self._position, os.SEEK_END: self.size}.get(whence, 0)
-        self._position = max(0, origin + offset)
+        if 0 <= origin + offset < 1 << 62:  # a file stays put too, where a header's size is absurd
+            self._position = origin + offset
         return self._position
 
     def tell(self) -> int:

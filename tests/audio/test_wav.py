@@ -114,7 +114,11 @@ def test_24_bits_may_lie_at_either_end_of_32(hear, shift):
 @pytest.mark.parametrize("piped", [False, True])
 @pytest.mark.parametrize("container", ["wav", "w64"])
 @pytest.mark.parametrize("codec", ["pcm_f32le", "pcm_f64le"])
-def test_ffmpegs_extensible_floats_are_floats(hear, codec, container, piped):
+@pytest.mark.parametrize("copied_bytes", [0, 1 << 24])  # libsndfile reads a copy, or calls Python
+def test_ffmpegs_extensible_floats_are_floats(
+    hear, monkeypatch, codec, container, piped, copied_bytes
+):
+    monkeypatch.setattr("ascgpu.audio.decoders._MOST_COPIED_BYTES", copied_bytes)
     heard = hear(by_ffmpeg(hum(), container, codec, piped=piped))
     assert_array_equal(heard.samples, hum())
     assert heard.disagreement is None
