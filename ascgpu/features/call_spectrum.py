@@ -1,7 +1,5 @@
 """The detector's front end: a log spectrum whose time step and bands suit the calls."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -34,6 +32,7 @@ class CallSpectrum(BandFeature):
     lowest: Annotated[float, number(0)] | None = None  # Hz; None: one cycle a hop
     highest: Annotated[float, number(1)] | None = None  # Hz; None: what all training files hold
 
+    version = 2
     keeps_silence = True  # so that a frame's place tells its time
 
     def suited_to(self, call_seconds: float, rate: int, bandwidth: float) -> CallSpectrum:
