@@ -7,8 +7,6 @@
 Importing this package does not import torch; the first call that needs it does.
 """
 
-from __future__ import annotations
-
 import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

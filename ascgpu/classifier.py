@@ -1,7 +1,5 @@
 """A trained classifier, from files or samples to labels."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace

@@ -7,12 +7,8 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
-from typing import TypeVar
 
 import torch
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MOST_THREADS = 16  # beyond this, Python threads mostly queue for the interpreter lock
 
@@ -28,7 +24,7 @@ def _helpers(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MOST_THREADS, "ascgpu")
 
 
-def each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def each[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`[work(item) for item in items]`, side by side. Give it an item for each core.
 
     It pays for large calls that release the interpreter lock and use one core, such as NumPy's

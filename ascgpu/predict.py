@@ -1,7 +1,5 @@
 """Label recordings with a trained model: whole files, windows, or events with their totals."""
 
-from __future__ import annotations
-
 import argparse
 import math
 from pathlib import Path

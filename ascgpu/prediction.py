@@ -1,7 +1,5 @@
 """From clips to predictions: what a trained model needs for that, and what it says of one clip."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -194,7 +192,7 @@ class Predictor:
         predictions = []
         if len(clips):
             seconds = durations_of(clips.inputs)[:, 1].tolist()
-            predictions = [*map(self.decide, *self.assess_batch(clips), seconds)]
+            predictions = [*map(self.decide, *self.assess_batch(clips), seconds, strict=True)]
         for clip, outcome in clips.in_order(predictions):
             if isinstance(outcome, Silent):
                 outcome = self.decide(np.ones(len(self.classes)), SILENT)

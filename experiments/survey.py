@@ -46,7 +46,7 @@ def _sound(path: Path) -> tuple[np.ndarray, int, int]:
     samples, size = soxr.resample(samples.mean(1), rate, RATE), RATE // 50
     power = np.square(samples[: len(samples) // size * size]).reshape(-1, size).mean(1)
     loud = np.flatnonzero(power > power.max() * 10 ** (-_SOUNDING_DB / 10))
-    return samples, loud[0] * size, (loud[-1] + 1) * size
+    return samples, int(loud[0]) * size, int(loud[-1] + 1) * size
 
 
 def _save(path: Path, samples: np.ndarray, spans: list[Span], format: str = "audacity") -> None:
@@ -153,7 +153,8 @@ def _score(model: ascgpu.Classifier, folder: Path, title: str) -> None:
         for marks, some in (is_sound, truth), (is_event, events):
             for start, end, _ in some:
                 marks[round(100 * start) : round(100 * end)] = True
-        taken, background = taken + (is_event & ~is_sound).sum(), background + (~is_sound).sum()
+        taken += int((is_event & ~is_sound).sum())
+        background += int((~is_sound).sum())
         for start, end, label in truth:
             true_seconds[label] += end - start
     errors = {c: 100 * (survey.by_class.get(c, 0) / true_seconds[c] - 1) for c in classes}

@@ -162,7 +162,7 @@ def fingerprints_of(frames, lengths):
 
 def onnx_answers(path, clips):
     """An exported model's probabilities [clips, classes], and its metadata."""
-    import onnxruntime
+    onnxruntime = pytest.importorskip("onnxruntime")
 
     session = onnxruntime.InferenceSession(path)
     (name,) = (given.name for given in session.get_inputs())

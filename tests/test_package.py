@@ -1,4 +1,6 @@
 import ast
+import subprocess
+import sys
 import tomllib
 import zipfile
 from graphlib import TopologicalSorter
@@ -111,3 +113,9 @@ def test_the_main_job_runs_from_a_wheel_outside_the_checkout(tmp_path):
     assert len([*tmp_path.glob("outputs/*/model.safetensors")]) == 1
     assert len([*tmp_path.glob("site/ascgpu/labelling/page/*")]) == 3
     assert "tut2016" in python("-m", "ascgpu.download", "--help", **there).ok().out
+
+
+def test_a_command_that_has_loaded_triton_ends_quietly():
+    pytest.importorskip("triton")
+    program = "import triton; from ascgpu.cli.guard import guarded; guarded(lambda: 0)"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).stderr == b""

@@ -43,7 +43,7 @@ class Samples:
     rate: int
 
     @staticmethod
-    def of(given: Any, rate: int, kind: str) -> "Samples":
+    def of(given: Any, rate: int, kind: str) -> Samples:
         """From an array or a tensor. Audio may be integers, and may have its channels first."""
         refuse_raw_bytes(given)
         try:

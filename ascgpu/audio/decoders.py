@@ -284,7 +284,7 @@ class Decoder:
         )
         self._reader = BlockReader(_conformed(first, self._blocks))
 
-    def _all_blocks(self, content: ByteRange, path: str) -> Generator[Block, None, None]:
+    def _all_blocks(self, content: ByteRange, path: str) -> Generator[Block]:
         for part in _parts(content, path):
             self._findings.append(findings := Findings())
             held = 0.0

@@ -34,7 +34,7 @@ class Flow:
         return filled
 
     @staticmethod
-    def of_chunks(chunks: Iterable[Any], rate: int, kind: str) -> "Flow | None":
+    def of_chunks(chunks: Iterable[Any], rate: int, kind: str) -> Flow | None:
         """From arrays or tensors, as a sound card delivers them. None if all are empty."""
 
         def blocks() -> Iterator[np.ndarray]:

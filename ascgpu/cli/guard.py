@@ -34,10 +34,15 @@ def explain(error: BaseException) -> str | None:
     return None
 
 
+def _skip_the_last_collection() -> None:
+    if "triton" not in sys.modules:  # it would list its uncollected objects as leaks
+        gc.freeze()
+
+
 def guarded(main: Callable[[], int | None]) -> NoReturn:
     thresholds = gc.get_threshold()
     gc.set_threshold(100_000)  # importing torch makes a million objects, and no garbage
-    atexit.register(gc.freeze)  # which spares the exit a last look at all of them
+    atexit.register(_skip_the_last_collection)
     show_progress()
     if sys.stdout is None:  # it was closed before the command started
         sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115

@@ -138,6 +138,8 @@ def start(
     """Run `job` on conf/`name`.yaml with these arguments and extra settings, once or as a sweep."""
     register_defaults()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints a traceback itself, and exits
+    # One of Hydra 1.3's help texts is no string, which argparse's check of them refuses.
+    argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
     # argparse stops collecting settings at an option, so the settings must stand together.
     settings = [a for a in arguments if not a.startswith("-") and ("=" in a or a.startswith("~"))]
     arguments = [*extra, *settings, *(a for a in arguments if a not in settings)]

@@ -6,7 +6,7 @@ Run as a program, this writes their defaults to the file from which `--help` rea
 import json
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import ascgpu
 from ascgpu.cli.config import DEFAULTS
@@ -52,7 +52,6 @@ class ExtractJob(Job):
     device: DeviceName = Runtime.device
 
 
-AnyJob = TypeVar("AnyJob", bound=Job)
 _GROUPS = {"data": "data", "features": "features", "system": "system", "inner": "system"}
 
 
@@ -67,7 +66,7 @@ def _require_configs(tree: dict[str, Any], path: str) -> None:
             raise UserError(f"{path}{key}={value} names no config. Write {group}={value}.")
 
 
-def job_of(kind: type[AnyJob], config: dict[str, Any]) -> AnyJob:
+def job_of[AnyJob: Job](kind: type[AnyJob], config: dict[str, Any]) -> AnyJob:
     """From a composed config. It imports the plugins, and checks every setting."""
     _require_configs(config, "")
     kinds.import_plugins(checked("plugins", config["plugins"], tuple[Text, ...]))

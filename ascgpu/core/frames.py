@@ -1,7 +1,5 @@
 """A ragged batch of sequences, without padding."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property

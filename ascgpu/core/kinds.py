@@ -6,13 +6,13 @@ A file names a kind; only this table, and explicit calls of `register`, say what
 import dataclasses
 import inspect
 import sys
+from annotationlib import Format
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 from ascgpu.core.errors import BadSetting, UserError
 
-Class = TypeVar("Class", bound=type)
 # What a config may choose. These modules do not import torch.
 SETTINGS = {
     "demo": "data.readers.layouts.Demo",
@@ -104,7 +104,7 @@ def _place(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
-def register(name: str) -> Callable[[Class], Class]:
+def register[Class: type](name: str) -> Callable[[Class], Class]:
     """Let configs and model files use a dataclass (a feature, system or model) as `kind: name`."""
 
     def add(kind: Class) -> Class:
@@ -173,7 +173,7 @@ def name_of(kind: type) -> str | None:
 
 def make(kind: type, fields: dict[str, Any], name: str, path: str = "") -> Any:
     """`kind(**fields)`, with mistakes explained. `path` is where a config has these settings."""
-    known = inspect.signature(kind).parameters
+    known = inspect.signature(kind, annotation_format=Format.FORWARDREF).parameters
     if unknown := sorted(fields.keys() - known.keys()):
         raise UserError(f"{name} has no setting {unknown[0]!r}. It has: {', '.join(known)}.")
     if missing := [n for n, p in known.items() if p.default is p.empty and n not in fields]:

@@ -5,9 +5,10 @@ Nothing here imports torch, so a mistake on the command line is answered at once
 
 import dataclasses
 import os
+from annotationlib import Format, get_annotations
 from collections.abc import Mapping
 from functools import cache
-from types import NoneType, UnionType
+from types import NoneType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -64,7 +65,7 @@ def _expectation(hint: Any) -> str:
     if origin is Annotated:
         texts = (getattr(limit, "description", None) for limit in arguments[1:])
         return next(filter(None, texts), None) or _expectation(arguments[0])
-    if origin in (Union, UnionType):
+    if origin is Union:
         return " or ".join(map(_expectation, arguments))
     if origin is Literal:
         return "one of " + ", ".join(arguments)
@@ -110,7 +111,9 @@ def _hints(kind: type) -> dict[str, Any]:
         return _hints(kind.__mro__[1])
 
     def is_ours(name: str) -> bool:
-        declarer = next(k for k in kind.__mro__ if name in vars(k).get("__annotations__", {}))
+        declarer = next(
+            k for k in kind.__mro__ if name in get_annotations(k, format=Format.FORWARDREF)
+        )
         return declarer.__module__.startswith("ascgpu.")
 
     names = [field.name for field in dataclasses.fields(kind)]

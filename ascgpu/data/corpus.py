@@ -114,7 +114,7 @@ class Clip:
         return {self.label, *(mark.label for mark in self.marks)}
 
     @staticmethod
-    def of(origin: Origin, name: str, **facts: Any) -> "Clip":
+    def of(origin: Origin, name: str, **facts: Any) -> Clip:
         if isinstance(origin, Samples):
             return Clip(Path(name), name, samples=origin, **facts)
         return Clip(origin, name, **facts)

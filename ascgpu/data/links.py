@@ -17,10 +17,11 @@ def pairs_by_key(keys: Iterable[Hashable | None]) -> np.ndarray:
 def components(count: int, *links: np.ndarray) -> np.ndarray:
     """[count]: the lowest index that each item reaches through the [pairs, 2] arrays."""
     roots, pairs = np.arange(count), np.concatenate([NO_PAIRS, *links])
-    while len(pairs := roots[pairs[roots[pairs[:, 0]] != roots[pairs[:, 1]]]]):
+    while len(pairs := pairs[pairs[:, 0] != pairs[:, 1]]):
         np.minimum.at(roots, pairs.max(1), pairs.min(1))
         while (roots != (grandparents := roots[roots])).any():
             roots = grandparents
+        pairs = roots[pairs]
     return roots
 
 

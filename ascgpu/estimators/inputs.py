@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from numbers import Integral, Real
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,11 +18,10 @@ from ascgpu.runtime.devices import choose
 from ascgpu.runtime.modes import default_modes
 
 FLOATS = [np.float64, np.float32]  # anything else becomes the first
-RandomState = int | np.random.RandomState | None
-Method = TypeVar("Method", bound=Callable[..., Any])
+type RandomState = int | np.random.RandomState | None
 
 
-def takes_tensors(method: Method) -> Method:
+def takes_tensors[Method: Callable[..., Any]](method: Method) -> Method:
     """For a public method: it gets tensors as arrays, and runs in torch's default modes."""
 
     @wraps(method)

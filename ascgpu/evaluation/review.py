@@ -51,7 +51,7 @@ class Review:
     has_clips: bool = True  # otherwise its rows are spans as they were labelled
 
     @staticmethod
-    def of(clips: Sequence[Clip], verdicts: dict[str, Verdict], has_audio: bool) -> "Review":
+    def of(clips: Sequence[Clip], verdicts: dict[str, Verdict], has_audio: bool) -> Review:
         """`verdicts` are by the clips' names."""
 
         def doubt(clip: Clip) -> float:
@@ -66,7 +66,7 @@ class Review:
             ]
         return Review([(clip, verdicts.get(clip.name)) for clip in ranked], has_audio, has_files)
 
-    def with_survey(self, survey: SurveyScores, files: dict[str, Clip]) -> "Review":
+    def with_survey(self, survey: SurveyScores, files: dict[str, Clip]) -> Review:
         """`files` are by their names."""
         false_alarms, misses = (
             [(files[mistake.path], mistake) for mistake in some]
@@ -74,7 +74,7 @@ class Review:
         )
         return replace(self, false_alarms=false_alarms, misses=misses)
 
-    def of_spans(self, spans: Iterable[Clip], background: str) -> "Review":
+    def of_spans(self, spans: Iterable[Clip], background: str) -> Review:
         """Each false alarm gets a row as background, which is idle until it is corrected."""
         rows: list[tuple[Clip, Verdict | None]] = [
             (

@@ -1,7 +1,5 @@
 """Which runs are events, and how probable: what a model learns from its held-out surveys."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -26,7 +26,7 @@ class TrainingSet:
     owners: Tensor | None = None  # [clips] places among those, or -1; from format version 3 on
 
     @staticmethod
-    def of(fingerprints: np.ndarray, recordings: list[str | None]) -> "TrainingSet":
+    def of(fingerprints: np.ndarray, recordings: list[str | None]) -> TrainingSet:
         kept = np.sort(np.random.default_rng(0).permutation(len(fingerprints))[:_MOST_FINGERPRINTS])
         places = {name: place for place, name in enumerate(sorted({*filter(None, recordings)}))}
         owners = np.array([places.get(recordings[index] or "", -1) for index in kept])

@@ -3,8 +3,6 @@
 Curves are in dB over the place of a band, from 0 to 1.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated

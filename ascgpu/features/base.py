@@ -1,7 +1,5 @@
 """What a feature is. Features are frozen settings: equal ones are computed and cached once."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 

@@ -1,7 +1,5 @@
 """Constant-Q cepstral coefficients: nine octaves below half the rate, 96 bins in each."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import lru_cache
 

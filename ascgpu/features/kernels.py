@@ -8,7 +8,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-LAUNCH = {"num_warps": 4}
+from ascgpu.solvers.kernels import FUSED_MULTIPLY_ADDS
+
+LAUNCH = {"num_warps": 4, **FUSED_MULTIPLY_ADDS}
 SAMPLES_A_PROGRAM = 1024
 MEL_BLOCKS = {"FRAMES": 64, "BINS": 32, "BANDS": 64}
 

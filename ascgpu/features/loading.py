@@ -31,7 +31,7 @@ def reading(checkpoint: Checkpoint) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except (UserError, MemoryError):
+    except UserError, MemoryError:
         raise
     except Exception as error:  # bad files raise many kinds, from three libraries
         cause = re.split(r"\n|\. ", str(error).strip())[0]

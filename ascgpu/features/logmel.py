@@ -1,7 +1,5 @@
 """Log mel-band spectrograms: the DCASE 2017 baseline's, and the ensemble's front end."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

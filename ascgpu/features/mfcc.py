@@ -1,7 +1,5 @@
 """MFCCs with deltas: as the thesis describes them, and as DCASE 2016's program computes them."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar

@@ -1,7 +1,5 @@
 """Non-overlapped block transform coefficients, with deltas."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """What a pretrained network makes of a sound: AST, CLAP, Whisper or wav2vec 2.0."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections import defaultdict

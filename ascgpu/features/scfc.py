@@ -1,7 +1,5 @@
 """Subband centroid frequencies, in Hz."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 

@@ -1,7 +1,5 @@
 """Ten short-term time and frequency features, in the order of `NAMES`."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

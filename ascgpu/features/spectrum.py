@@ -1,7 +1,5 @@
 """Framing and the short-time spectrum of a ragged batch, a tile of frames at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -86,7 +84,6 @@ class Spectra:
 
     transformed: Tensor  # [T, bins] complex
     rate: int
-    # No `cached_property`: in Python 3.11, all threads would share its one lock.
     _values: dict[bool, Tensor] = field(default_factory=dict)
     _bands: dict[tuple[int, str, bool], Tensor] = field(default_factory=dict)
 

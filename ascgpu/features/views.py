@@ -1,7 +1,5 @@
 """Views of a clip: a few rows each, from its frames, whatever its length."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -25,7 +25,7 @@ class History(BaseModel):
     answers: list[Answer] = []
 
     @staticmethod
-    def of(content: bytes, path: Path) -> "History":
+    def of(content: bytes, path: Path) -> History:
         try:
             return History.model_validate_json(content or b"{}")
         except ValidationError as error:

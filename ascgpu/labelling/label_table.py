@@ -32,7 +32,7 @@ class Stretch(NamedTuple):
     end: float | None = None
 
     @staticmethod
-    def of(file: str, start: float, end: float | None) -> "Stretch":
+    def of(file: str, start: float, end: float | None) -> Stretch:
         return Stretch(file) if end is None else Stretch(file, round(start, 3), round(end, 3))
 
     @property

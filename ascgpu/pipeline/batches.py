@@ -93,7 +93,7 @@ def _finished(
         for number, wanted in enumerate(inputs if len(clips) else ()):
             if wanted not in missing:
                 rows = [cached[place][number] for place in clips.places.tolist()]
-                values = upload(np.concatenate(rows), CPU if wanted == Duration() else device)  # type: ignore[arg-type]
+                values = upload(np.concatenate(rows), CPU if wanted == Duration() else device)
                 clips.inputs[wanted] = Frames.packed(values, [*map(len, rows)])  # type: ignore[arg-type]
         parts.append(clips)
     clips = Clips.joined(parts)

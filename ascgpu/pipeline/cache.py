@@ -96,7 +96,7 @@ class FeatureCache:
         try:
             with self._packs[index].open("rb") as file:
                 content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
         if index not in self._is_whole:
             self._is_whole[index] = xxhash.xxh3_64_digest(content[:-8]) == content[-8:]

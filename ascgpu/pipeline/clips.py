@@ -1,12 +1,9 @@
 """Clips with their features: one batch of them, or a whole data set."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +11,6 @@ from ascgpu.core.errors import BadFile
 from ascgpu.core.frames import Frames
 from ascgpu.data.corpus import Clip
 from ascgpu.features.base import Input
-
-Outcome = TypeVar("Outcome")
 
 
 def object_array(values: Sequence[object]) -> np.ndarray:
@@ -60,7 +55,9 @@ class Clips:
         usable = np.delete(np.arange(len(self)), list(causes))
         return replace(self.select(usable), failures=self.failures | failures)
 
-    def in_order(self, outcomes: Iterable[Outcome]) -> Iterator[tuple[Clip, Outcome | BadFile]]:
+    def in_order[Outcome](
+        self, outcomes: Iterable[Outcome]
+    ) -> Iterator[tuple[Clip, Outcome | BadFile]]:
         """Each clip that was asked for, with its outcome if it is usable, or else its failure."""
         usable = zip(self.places.tolist(), zip(self.items, outcomes, strict=True), strict=True)
         by_place: dict[int, tuple[Clip, Outcome | BadFile]] = {**dict(usable), **self.failures}

@@ -227,7 +227,7 @@ def decoded_size(origin: Origin) -> int:
         return origin.values.nbytes
     try:
         size = os.stat(origin).st_size  # noqa: PTH116 (quicker, for thousands of files)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return 0
     return size if str(origin)[-4:].lower() in (".wav", ".npy") else size * _COMPRESSION
 
@@ -236,7 +236,7 @@ def portions(sizes: Sequence[int], size: int) -> list[slice]:
     """Of recordings with these decoded sizes: portions of about `size` bytes each."""
     padded = np.array(sizes) + 4096
     edges = (np.flatnonzero(np.diff((padded.cumsum() - padded) // size)) + 1).tolist()
-    return list(map(slice, [0, *edges], [*edges, len(sizes)]))
+    return list(map(slice, [0, *edges], [*edges, len(sizes)], strict=True))
 
 
 def _by_recording(clips: Sequence[Clip]) -> list[list[Clip]]:

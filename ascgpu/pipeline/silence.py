@@ -27,7 +27,7 @@ class Sound:
     join_places: np.ndarray  # [J] from 0 to 1
 
     @staticmethod
-    def all_of(clips: Frames) -> "Sound":
+    def all_of(clips: Frames) -> Sound:
         return Sound(np.arange(len(clips)), clips, np.empty(0, np.int64), np.empty(0))
 
 

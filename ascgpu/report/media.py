@@ -73,7 +73,8 @@ def _png(pixels: np.ndarray) -> bytes:
     import av
 
     encoder = av.CodecContext.create("png", "w")
-    encoder.height, encoder.width, encoder.pix_fmt = *pixels.shape[:2], "pal8"
+    encoder.height, encoder.width = pixels.shape[:2]
+    encoder.pix_fmt = "pal8"
     return _encoded(encoder, av.VideoFrame.from_ndarray((pixels, _palette()), "pal8"))
 
 

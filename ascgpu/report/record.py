@@ -96,7 +96,7 @@ class SurveyScores:
         return self.background_seconds > 0 and self.judged_seconds >= self.recorded_seconds / 2
 
     @staticmethod
-    def from_json(tree: dict[str, Any]) -> "SurveyScores":
+    def from_json(tree: dict[str, Any]) -> SurveyScores:
         typed: dict[str, Any] = {
             "overall": Detection(**tree["overall"]),
             "classes": {name: Detection(**part) for name, part in tree["classes"].items()},
@@ -127,7 +127,7 @@ class Scores:
     survey: SurveyScores | None = None  # where the labels are spans
 
     @staticmethod
-    def unmeasured() -> "Scores":
+    def unmeasured() -> Scores:
         """Of a model that no clip has scored."""
         empty: dict[str, Any] = {name: {} for name in ("recall", "precision", "f1", "parts", "by")}
         empty |= {name: [] for name in ("confusion", "worst_mistakes", "folds")}

@@ -10,11 +10,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Precision:
@@ -75,7 +73,7 @@ def default_modes() -> Iterator[None]:
         yield
 
 
-def in_default_modes(function: Function) -> Function:
+def in_default_modes[Function: Callable[..., Any]](function: Function) -> Function:
     """For a public call. A generator gives the caller's modes back each time that it yields."""
 
     def call(*args: Any, **kwargs: Any) -> Any:

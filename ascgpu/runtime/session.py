@@ -1,7 +1,5 @@
 """The runtime while it is in use: its device, cache, memory budget and clock."""
 
-from __future__ import annotations
-
 import tempfile
 import time
 from collections import defaultdict

@@ -63,7 +63,7 @@ class Store:
     _written: int = 0  # bytes
 
     @staticmethod
-    def at(cache_dir: str | Path | None, limit_gb: float = Runtime.cache_gb) -> "Store":
+    def at(cache_dir: str | Path | None, limit_gb: float = Runtime.cache_gb) -> Store:
         root = Path(cache_dir).expanduser() if cache_dir else platformdirs.user_cache_path("ascgpu")
         return Store(root.absolute(), limit_gb)
 

@@ -33,7 +33,7 @@ class Joining:
     @staticmethod
     def of(
         views: Sequence[Tensor], labels: np.ndarray, groups: np.ndarray, shrinkage: float
-    ) -> "Joining":
+    ) -> Joining:
         means = [inner(x.new_full((1, len(x)), 1 / len(x)), x.T)[0] for x in views]
         whiteners = [
             within_class_whitener(x - mean, labels, groups, shrinkage)

@@ -72,7 +72,7 @@ def time_in_metadata(path: Path) -> datetime | None:
     """From AudioMoth's comment, GUANO or BWF."""
     try:
         return next(_times(_IN_METADATA, wav.metadata(path).decode("latin-1")), None)
-    except (OSError, BadFile):
+    except OSError, BadFile:
         return None
 
 

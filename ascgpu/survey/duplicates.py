@@ -48,7 +48,7 @@ def _copies(namesakes: list[Clip]) -> Iterator[tuple[Clip, Clip]]:
             first = start(clip.path)
             alike = (c for c in originals if _are_close(first, start(c.path)))
             original = next((c for c in alike if _sound_the_same(clip.path, c.path)), None)
-        except (BadFile, StopIteration):  # the survey names it
+        except BadFile, StopIteration:  # the survey names it
             continue
         if original:
             yield clip, original

@@ -50,7 +50,7 @@ class Ambience:
     limits: np.ndarray  # [blocks, bands] above which a step stands out
 
     @staticmethod
-    def of(levels: np.ndarray, window: int) -> "Ambience":
+    def of(levels: np.ndarray, window: int) -> Ambience:
         """`window` is in steps."""
         size = max(3, window // 5)
         blocks = np.pad(levels, ((0, -len(levels) % size), (0, 0)), "symmetric")

@@ -43,7 +43,7 @@ class EventFinder:
         window: float | None = None,
         hop: float | None = None,
         min_probability: float | None = None,
-    ) -> "EventFinder":
+    ) -> EventFinder:
         windows = classifier.windows(window, hop)
         if isinstance(classifier.model, DetectorModel):
             if hop:

@@ -49,7 +49,7 @@ class _Finished:
         """Any write changes a file's ctime, even one that puts its modification time back."""
         try:
             status = path.stat()
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
         facts = path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
         return self._settings and digest(self._settings, *facts)
@@ -164,7 +164,7 @@ class FieldSurvey(Totals):
     def __str__(self) -> str:
         return overview(self) + f"; {len(self.failures)} failed" * bool(self.failures)
 
-    def in_timezone(self, name: str) -> "FieldSurvey":
+    def in_timezone(self, name: str) -> FieldSurvey:
         """With days and hours in this zone, such as `Europe/Paris` or `UTC+2`."""
         return replace(self, timezone=zone_named(name))
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise, zip_longest
-from typing import TypeVar
 
 import numpy as np
 
@@ -22,7 +21,6 @@ from ascgpu.runtime.session import stage
 from ascgpu.survey.events import EventFinder
 from ascgpu.systems.base import Task
 
-Model = TypeVar("Model", bound=Predictor)
 _LISTED = 24  # false alarms, and as many misses
 
 
@@ -143,7 +141,7 @@ class Labels:
         thresholds = model.thresholds or Thresholds.usual(len(model.classes))
         return self._scores(trials, [thresholds] * len(trials))
 
-    def calibrated(
+    def calibrated[Model: Predictor](
         self, model: Model, trials: Sequence[Trial], scores: SurveyScores | None
     ) -> Model:
         """The final model, with what the folds' surveys have shown."""

@@ -15,7 +15,7 @@ _WRITTEN = ".ascgpu-written.json"  # by name, the digest of each file as it was 
 def _digests(folder: Path) -> dict[str, str]:
     try:
         return dict(json.loads((folder / _WRITTEN).read_bytes()))
-    except (OSError, ValueError, TypeError):  # then nothing counts as ours
+    except OSError, ValueError, TypeError:  # then nothing counts as ours
         return {}
 
 

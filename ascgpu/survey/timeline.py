@@ -13,7 +13,7 @@ from ascgpu.audio.cursor import Cursor, Windows
 from ascgpu.audio.flow import Flow, at_rate_of
 from ascgpu.core.errors import BadFile
 from ascgpu.data.corpus import Clip
-from ascgpu.pipeline.clips import Clips, Outcome
+from ascgpu.pipeline.clips import Clips
 from ascgpu.pipeline.extraction import shortest_clip
 from ascgpu.prediction import Prediction, Predictor
 from ascgpu.report.charts import lanes
@@ -49,7 +49,7 @@ def plot(
     return lanes(title, [c for c in classes if c in {span[0] for span in spans}], flags, spans)
 
 
-def arriving(
+def arriving[Outcome](
     classifier: Predictor,
     chunks: Iterable[Any],
     rate: int,

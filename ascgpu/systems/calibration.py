@@ -1,7 +1,5 @@
 """Turning scores into probabilities, in a way that never changes a label."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

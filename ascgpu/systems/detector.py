@@ -118,7 +118,7 @@ class Detector(Network):
         steps = min(steps, max(_FEWEST_STEPS, self.usual_epochs * epoch))
         return round(steps) * (2 if task.teachers else 1)
 
-    def fit(self, task: Task) -> "DetectorModel":
+    def fit(self, task: Task) -> DetectorModel:
         network = super().fit(task)
         assert isinstance(network, NetworkModel)
         return DetectorModel(network, task.background, details=network.details)
@@ -168,7 +168,7 @@ class DetectorModel(Model):
     def features(self) -> CallSpectrum:
         return self.system.features
 
-    def at_rate(self, rate: int) -> "DetectorModel":
+    def at_rate(self, rate: int) -> DetectorModel:
         """For audio of a higher rate than its own, which then need not be resampled."""
         if (features := self.features.at_rate(rate)) == self.features:
             return self

@@ -121,7 +121,9 @@ def _fit(system: Gmm, task: Task) -> GmmModel:
         )
         curves = np.split(history.cpu().numpy(), np.cumsum(per_class)[:-1])
     details["clusters"] = dict(zip(task.classes, per_class, strict=True))
-    details["em"] = dict(zip(task.classes, map(_class_curve, curves, sizes), strict=True))
+    details["em"] = dict(
+        zip(task.classes, map(_class_curve, curves, sizes, strict=True), strict=True)
+    )
     if rule.decision == "mixture" and max(per_class) > 1:
         mixtures, per_class = _merged(mixtures, sizes), (1,) * len(sizes)
     return GmmModel(system.features, scaling, mixtures, per_class, details=details)

@@ -29,7 +29,7 @@ class Reduction:
     axes: Tensor  # [R, D]
 
     @staticmethod
-    def of(view: Summary, task: Task, dimensions: int) -> "Reduction":
+    def of(view: Summary, task: Task, dimensions: int) -> Reduction:
         sample = np.random.default_rng(task.seed).permutation(len(task.labels))[:_MOST_FOR_AXES]
         x = separate_views.vectors_of(view, task.clips.select(np.sort(sample))).to(
             task.device, torch.float32

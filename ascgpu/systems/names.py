@@ -1,7 +1,5 @@
 """Zero-shot classification: a class is what CLAP makes of its name."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from annotationlib import Format
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
@@ -252,7 +253,9 @@ class Network(System):
 
 
 def _takes_mask(module: nn.Module) -> bool:
-    return "mask" in inspect.signature(module.forward).parameters
+    return (
+        "mask" in inspect.signature(module.forward, annotation_format=Format.FORWARDREF).parameters
+    )
 
 
 def forward(module: nn.Module, frames: Tensor, mask: Tensor) -> Tensor:

@@ -1,7 +1,5 @@
 """Open-set recognition: telling the clips that are of none of a model's classes."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Standardising values by the training frames' mean and deviation."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A one-versus-one RBF SVM on each clip's means and deviations."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated

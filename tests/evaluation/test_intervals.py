@@ -52,7 +52,9 @@ def test_precision_and_f1_equal_scikit_learns_with_absent_and_unpredicted_classe
     rng = np.random.default_rng(0)
     truth, predicted = rng.choice([0, 1, 3], 60), rng.choice([0, 2, 3], 60)
     result = figures(truth, np.arange(60), predicted, "abcde")
-    precision, _, f1, _ = precision_recall_fscore_support(truth, predicted, zero_division=0)
+    precision, _, f1, _ = precision_recall_fscore_support(
+        truth, predicted, average=None, zero_division=0
+    )
     assert result["precision"] == pytest.approx(dict(zip("abcd", 100 * precision, strict=True)))
     assert result["f1"] == pytest.approx(dict(zip("abcd", 100 * f1, strict=True)))
     assert list(result["recall"]) == ["a", "b", "d"]

@@ -93,7 +93,7 @@ def test_many_batches_are_summarised_at_once_with_the_same_bits(tmp_path, a_file
     together = computed(inputs, *paths)
     a_file_a_batch()
     for one, other in zip(together, computed(inputs, *paths), strict=True):
-        assert all(map(torch.equal, one, other))
+        assert all(map(torch.equal, one, other, strict=True))
     assert sizes == [12, 12]
     computed([Watched(), Cqcc()], *paths[:3])  # slow features reach the cache batch by batch
     assert sizes[2:] == [1, 1, 1]

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ascgpu.solvers.gmm import fit_gmm
-from ascgpu.solvers.kernels import tiled
+from ascgpu.solvers.kernels import FUSED_MULTIPLY_ADDS, tiled
 from ascgpu.solvers.kmeans import kmeans
 from ascgpu.solvers.linear import inner
 from experiments.kernel_check import SHAPES, check
@@ -36,14 +36,14 @@ def quick_compiler(monkeypatch):
 def compiled(name, constants, architecture, types):
     triton = pytest.importorskip("triton")
     kernel = getattr(import_module("ascgpu.solvers.kernels.programs"), name)
-    options = {key: constants.pop(key) for key in ("num_warps", "num_stages") if key in constants}
+    options = {key: constants.pop(key) for key in {*constants} - {*kernel.arg_names}}
     types = types | dict.fromkeys(["K", "G", "S", "V", "MIXTURES"], "i32")
     types |= dict.fromkeys(["table", "ranges", "lengths"], "*i64")
     types |= {"active": "*i1", "old_active": "*i1"} | dict.fromkeys(constants, "constexpr")
     signature = {argument: types.get(argument, "*fp32") for argument in kernel.arg_names}
     source = triton.compiler.ASTSource(kernel, signature, constants)
     target = triton.backends.compiler.GPUTarget("cuda", architecture, 32)
-    return triton.compile(source, target, options)
+    return triton.compile(source, target, options | FUSED_MULTIPLY_ADDS)
 
 
 @pytest.mark.usefixtures("quick_compiler")

@@ -61,7 +61,7 @@ def test_the_kernel_compiles_with_little_shared_memory(count, architecture, monk
         pytest.skip("the interpreter has replaced the compiler")
     monkeypatch.setenv("DISABLE_PTXAS_OPT", "1")
     kernel, constants = fused.smo_program.smo_kernel, fused.smo_blocks(count)
-    options = {key: constants.pop(key) for key in ("num_warps", "num_stages")}
+    options = {key: constants.pop(key) for key in {*constants} - {*kernel.arg_names}}
     types = dict.fromkeys(["starts", "blocks", "steps"], "*i64")
     types |= {"tolerance": "fp32", "most_steps": "i32", "N": "i32"}
     types |= dict.fromkeys(constants, "constexpr")

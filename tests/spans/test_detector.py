@@ -122,7 +122,7 @@ def test_a_whole_clip_gets_a_label(detector):
 
 
 def test_the_export_gives_the_same_steps_and_label(detector, tmp_path):
-    import onnxruntime
+    onnxruntime = pytest.importorskip("onnxruntime")
 
     detector.export(tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")

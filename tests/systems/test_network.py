@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import ascgpu
+from ascgpu.core import kinds
 from ascgpu.core.frames import Frames
 from ascgpu.evaluation import crossval
 from ascgpu.features import LogMel, Waveform
@@ -61,6 +62,24 @@ class Mean(nn.Module):
 class Linear(Network):
     def build(self, width, classes):
         return Mean(width, classes)
+
+
+def test_a_plugins_annotations_may_name_what_it_never_imports():
+    class Annotated(Mean):
+        def forward(self, frames: Absent) -> Absent:  # noqa: F821
+            return super().forward(frames)
+
+    @dataclass(frozen=True, kw_only=True)
+    class Own(Network):
+        units: Absent = 3  # noqa: F821
+
+        def build(self, width, classes):
+            return Annotated(width, classes)
+
+    system = kinds.make(Own, {"units": 4, "steps": 2}, "own")
+    assert ascgpu.cross_validate(DATA, system, folds=1).folds[0].details["network"]["steps"] == 2
+    with pytest.raises(ascgpu.UserError, match="steps must be"):
+        Own(steps=-1)
 
 
 def test_any_module_is_saved_and_opened_in_evaluation_mode(tmp_path):

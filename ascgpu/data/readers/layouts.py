@@ -29,7 +29,7 @@ class Layout(DataSettings):
         """The clips, as the layout itself lists them."""
         raise NotImplementedError
 
-    def test_set(self, path: str) -> "OnDisk":
+    def test_set(self, path: str) -> OnDisk:
         """A separate test set is read as what it is, whatever the training data's layout."""
         return layout_of(_existing("data.test", path))(path=path, input=self.input)
 

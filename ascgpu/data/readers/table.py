@@ -230,7 +230,7 @@ def _padding(record: Record) -> tuple[float, float] | None:
     cells = dict(record.others)
     try:
         before, after = (float(cells[name].replace(",", ".")) for name in PADDING)
-    except (KeyError, ValueError):  # as in a row that was added since
+    except KeyError, ValueError:  # as in a row that was added since
         return None
     return (before, after) if math.isfinite(before + after) else None
 

@@ -46,7 +46,7 @@ def grouped_folds(labels: np.ndarray, groups: np.ndarray, count: int, seed: int)
 def generated_folds(labels: np.ndarray, groups: np.ndarray, count: int, seed: int) -> list[Fold]:
     """Up to `count` folds, but no more than some class has groups. None if each has but one."""
     groups_by_class = np.bincount(np.unique(np.stack([labels, groups]), axis=1)[0])
-    return grouped_folds(labels, groups, min(count, groups_by_class.max()), seed)
+    return grouped_folds(labels, groups, min(count, int(groups_by_class.max())), seed)
 
 
 def hold_out(folds: list[Fold], labels: np.ndarray) -> Fold:

@@ -214,7 +214,7 @@ class Evidence:
         )
 
     def _best_guess(
-        self, files: np.ndarray, units: np.ndarray, neighbours: "_Neighbours"
+        self, files: np.ndarray, units: np.ndarray, neighbours: _Neighbours
     ) -> tuple[str | None, Keys]:
         """The highest folder that the sound bears out, or else the best part of the file names."""
         best: tuple[float, str | None, Keys] = 0.0, None, [None] * len(files)

@@ -15,6 +15,7 @@ from types import ModuleType
 import torch
 
 _OLDEST_GPU = 8, 0  # the kernels multiply in TF32, which came with sm_80
+FUSED_MULTIPLY_ADDS = {"enable_fp_fusion": True}  # Triton warns unless a launch says which it wants
 
 
 @cache

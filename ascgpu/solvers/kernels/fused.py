@@ -12,7 +12,7 @@ from triton import cdiv, next_power_of_2
 
 from ascgpu.core.frames import Frames, upload
 from ascgpu.solvers.densities import EmState
-from ascgpu.solvers.kernels import programs, smo_program
+from ascgpu.solvers.kernels import FUSED_MULTIPLY_ADDS, programs, smo_program
 from ascgpu.solvers.kernels.tiled import BLOCK, SMO_ROUND, SmoState
 
 CHUNK = 1024  # rows that a program walks
@@ -36,6 +36,7 @@ def blocks(components: int, width: int, stages: int = 1) -> dict[str, Any]:
         "WHOLE": whole,
         "num_warps": 4,
         "num_stages": stages if whole else 1,
+        **FUSED_MULTIPLY_ADDS,
     }
 
 
@@ -88,7 +89,9 @@ def _add_chunks(
             partial = totals.new_empty(len(table), size, dtype=torch.float32)
             launch(frames.values if resident else chunks.gather().to(device), table, partial)
             grid = (len(ranges) * cdiv(size, ADDING["BV"]),)
-            programs.add_chunks_kernel[grid](partial, ranges, totals, size, **ADDING)
+            programs.add_chunks_kernel[grid](
+                partial, ranges, totals, size, **ADDING, **FUSED_MULTIPLY_ADDS
+            )
     return totals
 
 
@@ -123,7 +126,7 @@ def gmm_m_step(
     scalars = float(regularisation), float(tolerance), size
     with _on(totals.device):
         programs.m_step_kernel[(problems * size,)](
-            totals, lengths, *old, *new, *scalars, D=width, BD=128
+            totals, lengths, *old, *new, *scalars, D=width, BD=128, **FUSED_MULTIPLY_ADDS
         )
     return new
 
@@ -160,7 +163,7 @@ def kmeans_step(
 def smo_blocks(points: int) -> dict[str, Any]:
     """Block sizes and launch options, in three sizes so that few kernels are compiled."""
     warps = 1 if points <= 256 else 4 if points <= 4096 else 16
-    sizes = {"BLOCK": BLOCK, "ROUND": SMO_ROUND, "BN": 128 * warps}
+    sizes = {"BLOCK": BLOCK, "ROUND": SMO_ROUND, "BN": 128 * warps, **FUSED_MULTIPLY_ADDS}
     return sizes | {"num_warps": warps, "num_stages": 1}  # no load may run ahead of a barrier
 
 
