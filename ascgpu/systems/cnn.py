@@ -28,8 +28,6 @@ class Cnn(Network):
     band_mask: Share = 0.27
     half_weights: bool = True
 
-    replays_steps = True
-
     def build(self, width: int, classes: int) -> nn.Module:
         return _SceneNetwork(width, classes, self.channels, self.units, self.dropout)
 

@@ -53,7 +53,6 @@ class Detector(Network):
     mixup: Annotated[float, number(0)] = 0.0
 
     detects_events: ClassVar[bool] = True
-    replays_steps = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -90,12 +89,9 @@ class Detector(Network):
         for batch in call_crops(task, frames, hop, self.batch, self.crop(task)):
             if teachers:
                 # The loss is linear in its targets, so one at a time teaches what their mean would.
-                # A GPU asks them all, as its replayed step cannot choose.
-                turn = int(torch.randint(len(teachers), ()))
-                asked = teachers if batch.frames.is_cuda else [teachers[turn]]
-                with torch.no_grad(), asked[0].quickly():
-                    logits = torch.stack([teacher.module(batch.frames) for teacher in asked])
-                taught = logits.sigmoid().mean(0).repeat_interleave(STEP, 1)
+                teacher = teachers[int(torch.randint(len(teachers), ()))]
+                with torch.no_grad(), teacher.quickly():
+                    taught = teacher.module(batch.frames).sigmoid().repeat_interleave(STEP, 1)
                 shares = _TAUGHT * batch.mask[..., None]
                 batch = batch._replace(targets=batch.targets.lerp(taught, shares))
             yield batch

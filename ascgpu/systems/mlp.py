@@ -36,7 +36,6 @@ class Mlp(Network):
 
     usual_steps = 6000
     usual_epochs = 30
-    replays_steps = True
 
     def build(self, width: int, classes: int) -> nn.Module:
         sizes = [width * (2 * self.context + 1), *[self.units] * self.layers]

@@ -29,7 +29,6 @@ from ascgpu.runtime.devices import has_bfloat16
 from ascgpu.systems.base import Details, Minibatch, Model, System, Task
 from ascgpu.systems.batch_augmentation import with_masking, with_mixed_spectra, with_mixup
 from ascgpu.systems.checkpoint import Checkpoint
-from ascgpu.systems.replay import replayed
 
 _SHORTEST_CROP = 16  # frames
 _FEWEST_STEPS = 100  # unless fewer are asked for. Batch norm's statistics take that long to settle
@@ -59,8 +58,6 @@ class Network(System):
 
     usual_steps: ClassVar[int] = 4500
     usual_epochs: ClassVar[int] = 100
-    # Whether a GPU may replay a recorded step. It is not inherited: a subclass may add Python.
-    replays_steps: ClassVar[bool] = False
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -140,28 +137,24 @@ class Network(System):
         in_bfloat16 = self.mixed_precision and has_bfloat16(device)
         takes_mask = _takes_mask(module)
 
-        def take_step(factor: float) -> Tensor:
-            batch = self.augment(next(batches))
-            with torch.autocast(device.type, torch.bfloat16, enabled=in_bfloat16):
-                outputs = module(batch.frames, **({"mask": batch.mask} if takes_mask else {}))
-            loss = self.loss(outputs, batch)
-            loss.backward()
-            for optimiser, own_rates in zip(optimisers, rates, strict=True):
-                for group, rate in zip(optimiser.param_groups, own_rates, strict=True):
-                    group["lr"] = factor * rate
-                optimiser.step()
-                optimiser.zero_grad()
-            return loss.detach()
-
         step = checkpoint.restore()
-        if vars(type(self)).get("replays_steps") and task.clips[self.features].values.is_cuda:
-            take_step = replayed(take_step, module, optimisers)  # type: ignore[assignment]
         module.train()
         with progress_bar(steps, "Training") as bar, _deterministic_convolutions():
             bar.unit = "step"
             bar.update(step)
             while step < steps and not self.has_converged(losses[:step], epoch):
-                losses[step] = take_step(self.schedule((step + 0.5) / steps))
+                batch = self.augment(next(batches))
+                with torch.autocast(device.type, torch.bfloat16, enabled=in_bfloat16):
+                    outputs = module(batch.frames, **({"mask": batch.mask} if takes_mask else {}))
+                loss = self.loss(outputs, batch)
+                loss.backward()
+                factor = self.schedule((step + 0.5) / steps)
+                for optimiser, own_rates in zip(optimisers, rates, strict=True):
+                    for group, rate in zip(optimiser.param_groups, own_rates, strict=True):
+                        group["lr"] = factor * rate
+                    optimiser.step()
+                    optimiser.zero_grad()
+                losses[step] = loss.detach()
                 step += 1
                 bar.update()
                 if checkpoint.is_due:

@@ -25,27 +25,6 @@ def test_no_step_waits_or_copies(stand_in, recordings, monkeypatch, kind):
     assert counts == [counts[0]] * 4
 
 
-@pytest.mark.parametrize("kind", [Cnn, Mlp])
-def test_replayed_steps_equal_plain_ones_and_a_subclass_takes_those(
-    recordings, monkeypatch, real_gpu, kind
-):
-    calls, augment = [], kind.augment
-    monkeypatch.setattr(kind, "augment", lambda *given: calls.append(1) or augment(*given))
-
-    def losses(kind):
-        calls.clear()
-        system = kind(steps=12, batch=8, mixed_precision=False)
-        results = ascgpu.cross_validate(ascgpu.read(recordings), system, folds=1, device="cuda")
-        return results.folds[0].details["network"]["loss"], len(calls)
-
-    (replayed, recorded_calls), (plain, plain_calls) = (
-        losses(kind),
-        losses(type("Own", (kind,), {})),
-    )
-    assert (recorded_calls, plain_calls) == (4 if real_gpu else 12, 12)
-    assert replayed == pytest.approx(plain, abs=0.03)
-
-
 def test_a_checkpoint_restores_the_gpus_random_numbers(recordings, tmp_path, monkeypatch):
     calls, augment = [], Mlp.augment
 
