@@ -27,9 +27,10 @@ _SHARED += [processes.auto_db, processes.from_audio, networks.network]
 _CPU_ONLY = [solvers.one_kmeans, solvers.svm, features.short_term, features.files]
 _CPU_ONLY += [features.many_files, processes.baseline, processes.cores, processes.sweep]
 _CPU_ONLY += [processes.predict, processes.scale, processes.short_clips, processes.fusion]
+_CUDA_ONLY = [processes.checks, features.files_to_gpu]
 SUITES = {
     device: {suite.__name__: suite for suite in suites}
-    for device, suites in {"cpu": _SHARED + _CPU_ONLY, "cuda": [processes.checks, *_SHARED]}.items()
+    for device, suites in {"cpu": _SHARED + _CPU_ONLY, "cuda": _CUDA_ONLY + _SHARED}.items()
 }
 COLUMNS = ["Task", "Case", "Ours", "Fastest peer", "Ratio", "Peak GB", "Of floor", "Quality"]
 
@@ -63,7 +64,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m experiments.benchmark", description=__doc__)
     parser.add_argument("device", choices=list(SUITES))
     parser.add_argument(
-        "--only", nargs="+", metavar="SUITE", help=f"of: {', '.join(SUITES['cpu'])}, checks"
+        "--only",
+        nargs="+",
+        metavar="SUITE",
+        help=f"of: {', '.join(SUITES['cpu'] | SUITES['cuda'])}",
     )
     parser.add_argument(
         "--tut", type=Path, metavar="DIR", help="TUT 2016 as log-mels; else synthetic"

@@ -207,10 +207,10 @@ class _Files(Dataset):
         return (left + right) / 2
 
 
-def files_to_gpu(inputs: Inputs, folder: Path | None = None) -> Iterator[Row]:
+def files_to_gpu(inputs: Inputs) -> Iterator[Row]:
     """Files in TUT's format and number. Ours also cuts silence, and writes the cache."""
     count, seconds = inputs.scaled(1170, 16), max(1, round(30 * inputs.scale))
-    folder = folder or write_sounds(inputs.scratch / "files", count, seconds, 2)
+    folder = write_sounds(inputs.scratch / "files", count, seconds, 2)
     dataset, workers = _Files(sorted(folder.rglob("*.wav"))), max(1, inputs.cores - 1)
     loader = DataLoader(dataset, 4, num_workers=workers, pin_memory=True, persistent_workers=True)
 
@@ -223,6 +223,7 @@ def files_to_gpu(inputs: Inputs, folder: Path | None = None) -> Iterator[Row]:
         _time_afresh(inputs, _into_the_cache(inputs, folder, _mfccs_of)),
         {"DataLoader, torchaudio": _time_afresh(inputs, peer)},
     )
+    shutil.rmtree(folder)
 
 
 def many_files(inputs: Inputs) -> Iterator[Row]:
