@@ -238,7 +238,7 @@ def statistics_kernel(
     inside = (parts[:, None] < K) & (dims[None, :] < D)
     tl.store(out[:, None] + dims[None, :], sums, mask=inside)
     tl.store(out[:, None] + D + dims[None, :], squares, mask=inside)
-    once = (parts < K) & (tl.program_id(2) == 0)
+    once = parts < tl.where(tl.program_id(2) == 0, K, 0)
     tl.store(out + 2 * D, tl.sum(mass, 0), mask=once)
     tl.store(out + 2 * D + 1, tl.where(parts == 0, tl.sum(likelihood), 0.0), mask=once)
 
@@ -394,4 +394,4 @@ def kmeans_kernel(
         out += (program * K + parts) * (D + 1)
         inside = (parts[:, None] < K) & (dims[None, :] < D)
         tl.store(out[:, None] + dims[None, :], sums, mask=inside)
-        tl.store(out + D, tl.sum(sizes, 0), mask=(parts < K) & (tl.program_id(2) == 0))
+        tl.store(out + D, tl.sum(sizes, 0), mask=parts < tl.where(tl.program_id(2) == 0, K, 0))
