@@ -10,6 +10,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import traceback
 from contextlib import suppress
 from pathlib import Path
@@ -59,9 +60,12 @@ def run(folder: Path, config: dict[str, Any]) -> str | None:
 
 
 def _serve() -> None:
+    from tqdm import tqdm
+
     from ascgpu.cli.jobs import TrainJob, job_of
     from ascgpu.report import text
 
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, reported as a leak when we are ended
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the sweep's own process explains Ctrl-C
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a plugin may print

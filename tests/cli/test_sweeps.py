@@ -1,6 +1,8 @@
 import json
 import shutil
 import statistics
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -10,7 +12,7 @@ from ascgpu.report.record import read_record
 from ascgpu.report.summary import rows_of
 from ascgpu.report.text import latex_table
 from ascgpu.systems import Fixed, Gmm, Svm
-from tests.helpers import ROOT, SMALL_DEMO, command, outcome, python, read_csv
+from tests.helpers import ROOT, SMALL_DEMO, SMALL_GMM, command, outcome, python, read_csv
 
 TABLE_4_1 = "+clusters=fixed", "clusters.k=1,2,3,5,10", "system.components=8,16"
 COUNTING = """
@@ -147,3 +149,9 @@ def test_runs_are_named_by_what_differs():
 
 def test_the_slurm_config_composes():
     assert "SlurmLauncher" in command("train", "hydra/launcher=slurm", "--cfg", "hydra").ok().out
+
+
+def test_a_sweep_ends_without_a_warning(tmp_path, cache):
+    settings = *SMALL_DEMO, *SMALL_GMM, "seed=0,1", "final=false", f"cache_dir={cache}"
+    line = [sys.executable, "-m", "ascgpu.train", "-m", *settings, f"output_dir={tmp_path}"]
+    assert "Warning" not in subprocess.run(line, capture_output=True, text=True, check=True).stderr
