@@ -1,6 +1,4 @@
 import ast
-import subprocess
-import sys
 import tomllib
 import zipfile
 from graphlib import TopologicalSorter
@@ -118,4 +116,4 @@ def test_the_main_job_runs_from_a_wheel_outside_the_checkout(tmp_path):
 def test_a_command_that_has_loaded_triton_ends_quietly():
     pytest.importorskip("triton")
     program = "import triton; from ascgpu.cli.guard import guarded; guarded(lambda: 0)"
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True).stderr == b""
+    assert python("-c", program).ok().err == ""

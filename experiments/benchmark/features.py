@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
 import torch
 import torchaudio
 from torch import Tensor
@@ -27,7 +26,7 @@ from ascgpu.systems.ensemble import Ensemble
 from ascgpu.systems.gmm import Gmm
 from experiments import formulas
 from experiments.benchmark.inputs import RATE, Inputs, sound, write_sounds
-from experiments.benchmark.pool_job import mfcc_of, transform, with_deltas
+from experiments.benchmark.pool_job import mfcc_of, mono_of, transform, with_deltas
 from experiments.benchmark.timing import Row, Work, best_time, each_peer, extra_memory
 
 Peer = Callable[[Tensor], Work]  # sets up for [clips, samples], outside the timing
@@ -203,8 +202,7 @@ class _Files(Dataset):
         return len(self.paths)
 
     def __getitem__(self, index: int) -> Tensor:
-        left, right = torch.from_numpy(soundfile.read(self.paths[index], dtype="float32")[0].T)
-        return (left + right) / 2
+        return mono_of(self.paths[index])
 
 
 def files_to_gpu(inputs: Inputs) -> Iterator[Row]:

@@ -35,10 +35,15 @@ def transform(device: torch.device) -> torch.nn.Module:
     ).to(device)
 
 
+def mono_of(path: Path) -> Tensor:
+    left, right = torch.from_numpy(soundfile.read(path, dtype="float32")[0].T)
+    return (left + right) / 2
+
+
 def mfcc_of(path: Path) -> np.ndarray:
     """[frames, 60] of a stereo file."""
-    left, right = torch.from_numpy(soundfile.read(path, dtype="float32")[0].T)
-    return with_deltas(transform(left.device)((left + right) / 2)).T.numpy()
+    samples = mono_of(path)
+    return with_deltas(transform(samples.device)(samples)).T.numpy()
 
 
 if __name__ == "__main__":

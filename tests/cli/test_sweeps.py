@@ -1,8 +1,6 @@
 import json
 import shutil
 import statistics
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -153,5 +151,5 @@ def test_the_slurm_config_composes():
 
 def test_a_sweep_ends_without_a_warning(tmp_path, cache):
     settings = *SMALL_DEMO, *SMALL_GMM, "seed=0,1", "final=false", f"cache_dir={cache}"
-    line = [sys.executable, "-m", "ascgpu.train", "-m", *settings, f"output_dir={tmp_path}"]
-    assert "Warning" not in subprocess.run(line, capture_output=True, text=True, check=True).stderr
+    finished = python("-m", "ascgpu.train", "-m", *settings, f"output_dir={tmp_path}").ok()
+    assert "Warning" not in finished.err
